@@ -1,0 +1,1 @@
+"""Values: the grid, areas, channels, chunks, nodes, transforms and events."""

@@ -1,0 +1,54 @@
+"""A square of blocks, as a game receives it."""
+
+from msgspec import Struct
+
+from streamer.model import checks
+from streamer.model.grid import Array, Mask
+from streamer.model.keys import ChunkKey
+
+
+class Chunk(Struct, frozen=True, eq=False, gc=False):
+    """One chunk of a raster or record channel. Its arrays are read-only, so any thread may use them."""
+
+    key: ChunkKey
+    origin: tuple[float, float]
+    """The (x, z) of its lowest corner, in metres."""
+    size: float
+    """Its side in metres."""
+    data: Array
+    """The whole [z, x] square of a raster, or all its records, block after block."""
+    padded: Array
+    """`data` with the channel's `border` more samples on each side."""
+    present: Mask
+    """A [z, x] mask of the blocks that were written."""
+    _counts: Array | None = None
+
+    def block(self, bx: int, bz: int) -> Array | None:
+        """One block, by its coordinates in the world, or None if it was never written."""
+        side = len(self.present)
+        left, near = self.key.cx * side, self.key.cz * side
+        column = checks.whole(bx, f"bx in {self.key}", left, left + side - 1) - left
+        row = checks.whole(bz, f"bz in {self.key}", near, near + side - 1) - near
+        return Blocks(self.present, self.data, self._counts).block(column, row)
+
+    def __repr__(self) -> str:
+        return f"<Chunk {self.key.channel!r} ({self.key.cx}, {self.key.cz}) {self.data.dtype} {self.data.shape}>"
+
+
+class Blocks(Struct, frozen=True, eq=False, gc=False):
+    """What a chunk stores, wherever it lies."""
+
+    present: Mask
+    data: Array
+    """A raster's square with `fill` in its absent blocks, or the records of all blocks, row by row."""
+    counts: Array | None = None
+    """For records: how many each block has, as [z, x]."""
+
+    def block(self, column: int, row: int) -> Array | None:
+        if not self.present[row, column]:
+            return None
+        if self.counts is None:
+            samples = len(self.data) // len(self.present)
+            return self.data[row * samples : (row + 1) * samples, column * samples : (column + 1) * samples]
+        start = int(self.counts.ravel()[: row * len(self.present) + column].sum())
+        return self.data[start : start + int(self.counts[row, column])]

@@ -1,0 +1,49 @@
+"""Blocks, chunks and fields as squares of one signed grid."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+FIELD_BLOCKS = 64
+
+Cell: TypeAlias = tuple[int, int]
+"""The (x, z) of a block, chunk or field."""
+
+Array: TypeAlias = NDArray[Any]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def cells_under(x: int, z: int, width: int, depth: int, side: int) -> Iterator[Cell]:
+    """The squares of `side` units that a rectangle touches, row by row."""
+    if width > 0 and depth > 0:
+        columns = range(x // side, (x + width - 1) // side + 1)
+        for row in range(z // side, (z + depth - 1) // side + 1):
+            for column in columns:
+                yield column, row
+
+
+def overlap(
+    cell: Cell, side: int, x: int, z: int, width: int, depth: int
+) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
+    """Where a square and a rectangle meet: as a [z, x] index into the square, and into the rectangle."""
+    left, near = cell[0] * side, cell[1] * side
+    x0, x1 = max(x, left), min(x + width, left + side)
+    z0, z1 = max(z, near), min(z + depth, near + side)
+    in_square = slice(z0 - near, z1 - near), slice(x0 - left, x1 - left)
+    return in_square, (slice(z0 - z, z1 - z), slice(x0 - x, x1 - x))
+
+
+def by_square(cells: Iterable[Cell], side: int) -> dict[Cell, list[Cell]]:
+    """Group cells by the larger square, `side` cells wide, that holds them."""
+    groups: dict[Cell, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault((cell[0] // side, cell[1] // side), []).append(cell)
+    return groups
+
+
+def split_squares(plane: Array, side: int) -> Array:
+    """View a [z, x, ...] array as [row, column, z, x, ...] squares."""
+    depth, width, *rest = plane.shape
+    return plane.reshape(depth // side, side, width // side, side, *rest).swapaxes(1, 2)

@@ -1,0 +1,27 @@
+"""The names of things that load and unload."""
+
+from msgspec import Struct
+
+
+class ChunkKey(Struct, frozen=True, order=True, gc=False):
+    channel: str
+    cx: int
+    cz: int
+
+
+class AssetKey(Struct, frozen=True, order=True, gc=False):
+    """`path` has one spelling for each file, however the scenes spell it."""
+
+    path: str
+    revision: int = 0
+
+
+class NodeKey(Struct, frozen=True, order=True, gc=False):
+    channel: str
+    name: str
+
+
+class SceneKey(Struct, frozen=True, order=True, gc=False):
+    """A scene channel as a whole. Only `LoadFailed` carries it."""
+
+    channel: str

@@ -1,0 +1,18 @@
+"""Input past these is refused before any work is spent on it. docs/limits.md lists them for users."""
+
+MIB = 2**20
+
+BLOCK_BYTES = 64 * MIB
+CHUNK_BYTES = 256 * MIB
+READ_SAMPLES_BYTES = 4096 * MIB
+BORDER_CHUNKS = 8
+BLOCK_COORDINATE = 2**40
+COORDINATE_M = 1e15
+
+ASSET_BYTES = 4096 * MIB
+MANIFEST_BYTES = 4 * MIB
+SCENE_BYTES = 256 * MIB
+EXPANDED_SCENE_BYTES = 1024 * MIB
+SCENE_NODES = 2_000_000
+NESTING = 128
+NAME_CHARACTERS = 4096
