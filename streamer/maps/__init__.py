@@ -1,0 +1,1 @@
+"""The map over the VFS: reading and editing."""

@@ -1,0 +1,63 @@
+"""Stored blocks put together into what callers ask for: rectangles of samples, and chunks with borders."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamer.errors import StreamerError, is_passing
+from streamer.formats import chunk_codec
+from streamer.maps.store import Outcomes, Store, checked
+from streamer.model import grid
+from streamer.model.channels import Raster, Records, Stored, chunk_side, shape_of
+from streamer.model.chunks import Blocks
+from streamer.model.grid import Array, Cell
+
+
+def read_samples(store: Store, channel: Raster, sx: int, sz: int, width: int, depth: int) -> Array:
+    side = chunk_side(channel)
+    samples = filled(channel, depth, width)
+    for cell, blocks in checked(store.load(channel, list(grid.cells_under(sx, sz, width, depth, side)))).items():
+        in_chunk, in_samples = grid.overlap(cell, side, sx, sz, width, depth)
+        samples[in_samples] = blocks.data[in_chunk]
+    return samples
+
+
+def filled(channel: Raster, depth: int, width: int) -> Array:
+    return np.full(shape_of(channel, depth, width), np.array(channel.fill, channel.dtype))
+
+
+def load_padded(store: Store, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
+    """Like `store.load`, but each raster square comes with the channel's border around it."""
+    if isinstance(channel, Records) or not channel.border:
+        return store.load(channel, chunks)
+    side, border = chunk_side(channel), channel.border
+    reach = -(-border // side)
+    steps = [(dx, dz) for dz in range(-reach, reach + 1) for dx in range(-reach, reach + 1)]
+    around = {(cx, cz): [(cx + dx, cz + dz) for dx, dz in steps] for cx, cz in chunks}
+    loaded = store.load(channel, list(set(itertools.chain.from_iterable(around.values()))))
+    good = {cell: each for cell, each in loaded.items() if isinstance(each, Blocks)}
+    found: Outcomes[Blocks] = {cell: loaded[cell] for cell in chunks if cell in loaded}
+    inner = [cell for cell in found if cell in good]
+    if not inner:
+        return found
+
+    squares = chunk_codec.stack(channel, [*(each.data for each in good.values()), filled(channel, side, side)])
+    rows = dict(zip(good, itertools.count()))
+    neighbours = np.array([[rows.get(other, -1) for other in around[cell]] for cell in inner])
+    wide = side + 2 * border
+    padded = np.empty((len(inner), *shape_of(channel, wide, wide)), channel.dtype)
+    places = [grid.overlap(step, side, -border, -border, wide, wide) for step in steps]
+    for column, (in_square, in_padded) in enumerate(places):
+        padded[:, *in_padded] = squares[neighbours[:, column], *in_square]
+
+    for cell, square in zip(inner, padded, strict=True):
+        found[cell] = Blocks(good[cell].present, square)
+        for other, (_, in_padded) in zip(around[cell], places, strict=True) if len(good) < len(loaded) else ():
+            if isinstance(error := loaded.get(other), StreamerError):
+                # The damaged chunk reports itself. Its neighbours repeat their edge: `fill` would be a cliff.
+                edges = [(border, border)] * 2 + [(0, 0)] * (square.ndim - 2)
+                square[in_padded] = np.pad(good[cell].data, edges, mode="edge")[in_padded]
+                if is_passing(error):
+                    found[cell] = error
+    return found

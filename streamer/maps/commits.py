@@ -1,0 +1,142 @@
+"""Changing many field files all or nothing.
+
+1. The journal goes to disk, naming each field's previous header. From now on readers use those headers.
+2. Each field gets its new clusters and header. The previous header's clusters are not touched.
+3. The journal is removed. That is the commit.
+
+After a crash anywhere before 3, readers still see the old world without writing, and the next editor restores it.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import zstandard
+from msgspec import Struct
+
+from streamer.errors import StreamerError
+from streamer.formats import chunk_codec, field, frames, journal, manifest
+from streamer.formats.field import Frame, LayerChange, Rewrite
+from streamer.maps.edits import EditedStore
+from streamer.maps.field_store import FieldState, FieldStore, layer_of
+from streamer.maps.store import checked
+from streamer.model import grid, limits
+from streamer.model.channels import Channel, Scene, Stored, check_bytes, field_chunks
+from streamer.model.grid import FIELD_BLOCKS, Cell
+from streamer.vfs import disk
+from streamer.vfs.folder import Folder
+
+
+class FieldWrite(Struct, frozen=True):
+    previous_header: bytes | None
+    rewrite: Rewrite
+
+
+def prepare(store: FieldStore, edited: EditedStore, channels: Mapping[str, Channel]) -> dict[Cell, FieldWrite]:
+    """What the edits would do to each field. Fields that they leave as they were are left out."""
+    touched: dict[Cell, dict[Stored, list[Cell]]] = {}
+    for name, edits in edited.edits.items():
+        channel = channels[name]
+        assert not isinstance(channel, Scene)
+        for cell, chunks in grid.by_square(edits, field_chunks(channel)).items():
+            touched.setdefault(cell, {})[channel] = chunks
+    writes = {}
+    for cell, layers in sorted(touched.items()):
+        state = checked(store.states([cell])).get(cell)
+        changes = {channel.name: _layer_change(edited, state, channel, chunks) for channel, chunks in layers.items()}
+        if changes := {name: change for name, change in changes.items() if change.frames}:
+            rewrite = field.rewrite(cell, state.header if state else None, state.index if state else {}, changes)
+            writes[cell] = FieldWrite(state.header_bytes if state else None, rewrite)
+    return writes
+
+
+def commit(folder: Folder, writes: Mapping[Cell, FieldWrite], new_manifest: bytes | None) -> None:
+    previous_manifest = _read(folder.locate(manifest.PATH)) if new_manifest else None
+    previous = journal.Journal([(*cell, write.previous_header) for cell, write in writes.items()], previous_manifest)
+    locations = {cell: folder.locate(field.path_of(cell)) for cell in writes}
+    folder.write(journal.PATH, journal.encode(previous))
+    for cell, write in writes.items():
+        _write_field(locations[cell], write)
+    for parent in {locations[cell].parent for cell, write in writes.items() if write.previous_header is None}:
+        disk.sync_folder(parent)
+    if new_manifest:
+        folder.write(manifest.PATH, new_manifest)
+    folder.remove(journal.PATH)
+    for cell, write in writes.items():
+        with suppress(StreamerError):  # The commit stands. A file that stays longer than it need be is harmless.
+            _trim(locations[cell], write.rewrite)
+
+
+def recover(folder: Folder, store: FieldStore) -> None:
+    """Undo a commit that did not finish, if there is one. Only the holder of the editor's lock may call this."""
+    if folder.find(journal.PATH) is None:
+        return
+    previous = store.journal()
+    for cell, header in previous.headers().items():
+        if (entry := folder.find(field.path_of(cell))) is None:
+            continue
+        location = Path(entry.location)
+        if header is None:
+            disk.remove(location)
+            disk.sync_folder(location.parent)
+        elif _read(location, len(header)) != header:  # A read-only field may be why the commit failed.
+            with disk.File.open(location, writable=True) as file:
+                file.write(0, header)
+                file.sync()
+    if previous.manifest is not None:
+        folder.write(manifest.PATH, previous.manifest)
+    folder.remove(journal.PATH)
+
+
+def _layer_change(edited: EditedStore, state: FieldState | None, channel: Stored, chunks: list[Cell]) -> LayerChange:
+    layer = layer_of(state, channel) if state else None
+    mask = layer.mask() if layer else np.zeros((FIELD_BLOCKS, FIELD_BLOCKS), bool)
+    masks, side = grid.split_squares(mask, channel.chunk_blocks), field_chunks(channel)
+    after = checked(edited.load(channel, chunks))
+    encoded = dict(zip(after, chunk_codec.encode(channel, list(after.values())) if after else (), strict=True))
+    compressor = zstandard.ZstdCompressor()
+    changed: dict[int, Frame | None] = {}
+    unchanged: dict[Cell, Frame] = {}
+    for cx, cz in chunks:
+        column, row = cx % side, cz % side
+        old = layer.chunks.get(row * side + column) if layer else None
+        if (plain := encoded.get((cx, cz))) is not None:
+            check_bytes(f'chunk ({cx}, {cz}) of "{channel.name}"', len(plain), limits.CHUNK_BYTES)
+            frame, present = Frame(compressor.compress(plain), len(plain)), after[cx, cz].present
+            if old and old.digest == frames.digest(frame.data) and (masks[row, column] == present).all():
+                unchanged[cx, cz] = frame
+            else:
+                changed[row * side + column], masks[row, column] = frame, present
+        elif old is not None:
+            changed[row * side + column], masks[row, column] = None, False
+    # Writing what the index already promises is no change, unless the stored copy is damaged.
+    for (cx, cz), stored in edited.base.load(channel, list(unchanged)).items() if unchanged else ():
+        if isinstance(stored, StreamerError):
+            changed[cz % side * side + cx % side] = unchanged[cx, cz]
+    return LayerChange(manifest.layout_of(channel), mask, changed)
+
+
+def _write_field(location: Path, write: FieldWrite) -> None:
+    is_new = write.previous_header is None
+    if is_new:
+        disk.make_folder(location.parent)
+    with disk.File.create(location) if is_new else disk.File.open(location, writable=True) as file:
+        for offset, data in write.rewrite.writes:
+            file.write(offset, data)
+        file.write(0, write.rewrite.header)
+        file.sync()
+
+
+def _read(location: Path, length: int | None = None) -> bytes:
+    with disk.File.open(location) as file:
+        return file.read(0, file.size_bytes() if length is None else length)
+
+
+def _trim(location: Path, rewrite: Rewrite) -> None:
+    if rewrite.is_empty:
+        disk.remove(location)
+        return
+    with disk.File.open(location, writable=True) as file:
+        if file.size_bytes() > rewrite.end_bytes:
+            file.truncate(rewrite.end_bytes)

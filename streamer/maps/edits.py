@@ -1,0 +1,157 @@
+"""Changes that are not yet committed, and how they lie over what is stored.
+
+An edit remembers which blocks it touched and nothing else of its chunk. It is merged with the stored chunk only when
+it is read or committed, so it never carries an old copy of its neighbours over a newer one.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamer.errors import InvalidInputError, StreamerError
+from streamer.maps import assembly
+from streamer.maps.store import Contents, Outcomes, Store, checked
+from streamer.model import checks, grid, limits
+from streamer.model.channels import Raster, Records, Stored, check_bytes, chunk_side, field_chunks, shape_of
+from streamer.model.chunks import Blocks
+from streamer.model.grid import FIELD_BLOCKS, Array, Cell
+
+
+class Edit:
+    """The touched blocks of one chunk. One that is touched but not present was deleted."""
+
+    def __init__(self, channel: Stored) -> None:
+        self.channel = channel
+        self.touched = np.zeros((channel.chunk_blocks,) * 2, bool)
+        self.present = np.zeros_like(self.touched)
+        self.records: dict[Cell, Array] = {}
+        if isinstance(channel, Raster):
+            self.square = assembly.filled(channel, chunk_side(channel), chunk_side(channel))
+
+    def put(self, column: int, row: int, block: Array | None) -> None:
+        self.touched[row, column], self.present[row, column] = True, block is not None
+        if isinstance(self.channel, Raster):
+            blocks = grid.split_squares(self.square, self.channel.samples)
+            blocks[row, column] = self.channel.fill if block is None else block
+        elif block is None:
+            self.records.pop((column, row), None)
+        else:
+            self.records[column, row] = block
+
+    def over(self, base: Blocks | None) -> Blocks | None:
+        """The chunk after this edit, or None if nothing is left of it."""
+        present = np.where(self.touched, self.present, base.present if base else False)
+        if not present.any():
+            return None
+        if isinstance(self.channel, Records):
+            return self._records_over(base, present)
+        if base is None:
+            return Blocks(present, self.square)
+        square = base.data.copy()
+        samples = self.channel.samples
+        grid.split_squares(square, samples)[self.touched] = grid.split_squares(self.square, samples)[self.touched]
+        return Blocks(present, square)
+
+    def _records_over(self, base: Blocks | None, present: Array) -> Blocks:
+        """Splices the touched blocks between untouched stretches of the stored records."""
+        width = self.channel.dtype.itemsize
+        counts = np.zeros(present.shape, np.int64) if base is None else np.array(base.counts, np.int64)
+        stored = b"" if base is None else base.data.tobytes()
+        ends = (np.cumsum(counts) * width).reshape(counts.shape)
+        parts, start = [], 0
+        for row, column in np.argwhere(self.touched).tolist():
+            block = self.records.get((column, row))
+            end = int(ends[row, column])
+            parts += [stored[start : end - int(counts[row, column]) * width], b"" if block is None else block.tobytes()]
+            start, counts[row, column] = end, 0 if block is None else len(block)
+        data = b"".join([*parts, stored[start:]])
+        return Blocks(present, np.ndarray(len(data) // width, self.channel.dtype, data), counts)
+
+
+class EditedStore:
+    """A store with edits laid over it. For one thread."""
+
+    def __init__(self, base: Store) -> None:
+        self.base = base
+        self.edits: dict[str, dict[Cell, Edit]] = {}
+
+    def write_block(self, channel: Stored, bx: int, bz: int, block: Array | None) -> None:
+        (cx, column), (cz, row) = divmod(bx, channel.chunk_blocks), divmod(bz, channel.chunk_blocks)
+        self._edit(channel, (cx, cz)).put(column, row, block)
+
+    def write_samples(self, channel: Raster, sx: int, sz: int, data: Array) -> None:
+        side, samples = chunk_side(channel), channel.samples
+        depth, width = data.shape[:2]
+        places = {
+            cell: grid.overlap(cell, side, sx, sz, width, depth)
+            for cell in grid.cells_under(sx, sz, width, depth, side)
+        }
+        # A block that is written only in part keeps its other samples. Read them first: reading can fail.
+        ragged = [
+            cell for cell, ((z, x), _) in places.items() if any(n % samples for n in (z.start, z.stop, x.start, x.stop))
+        ]
+        current = checked(self.load(channel, ragged)) if ragged else {}
+        for cell, (in_chunk, in_data) in places.items():
+            edit = self._edit(channel, cell)
+            if cell in current:
+                edit.square = current[cell].data.copy()
+            edit.square[in_chunk] = data[in_data]
+            blocks = tuple(slice(span.start // samples, -(-span.stop // samples)) for span in in_chunk)
+            edit.touched[blocks] = edit.present[blocks] = True
+
+    def fields(self) -> list[Cell]:
+        return self.base.fields()
+
+    def contents(self, channel: Stored, fields: Sequence[Cell] | None) -> Outcomes[Contents]:
+        found = self.base.contents(channel, fields)
+        edits, side = self.edits.get(channel.name, {}), field_chunks(channel)
+        for field, cells in grid.by_square(edits, side).items():
+            stored = found.get(field) or Contents(np.zeros((FIELD_BLOCKS,) * 2, bool), np.zeros((side, side), np.int64))
+            if isinstance(stored, Contents) and (fields is None or field in fields):
+                masks = grid.split_squares(stored.blocks, channel.chunk_blocks)
+                for cx, cz in cells:
+                    np.copyto(masks[cz % side, cx % side], edits[cx, cz].present, where=edits[cx, cz].touched)
+                found[field] = stored
+        return found
+
+    def load(self, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
+        edits = self.edits.get(channel.name, {})
+        # A chunk that is wholly rewritten needs nothing stored, which is also how a damaged one is repaired.
+        needed = [cell for cell in chunks if cell not in edits or not edits[cell].touched.all()]
+        found = self.base.load(channel, needed) if needed else {}
+        for cell in edits.keys() & chunks:
+            if not isinstance(base := found.get(cell), StreamerError):
+                found.pop(cell, None)
+                if (blocks := edits[cell].over(base)) is not None:
+                    found[cell] = blocks
+        return found
+
+    def _edit(self, channel: Stored, cell: Cell) -> Edit:
+        edits = self.edits.setdefault(channel.name, {})
+        if cell not in edits:
+            edits[cell] = Edit(channel)
+        return edits[cell]
+
+
+def as_block(channel: Stored, data: Any) -> Array:
+    """A caller's block, checked, and copied so that later changes to it do not reach the map."""
+    what = f'channel "{channel.name}"'
+    if isinstance(channel, Records) and isinstance(data, bytes | bytearray | memoryview) and channel.dtype == "u1":
+        data = np.frombuffer(bytes(data), np.uint8)
+    block = checks.fitted(data, channel.dtype, what)
+    if isinstance(channel, Records):
+        if block.ndim != 1:
+            raise InvalidInputError(f"{what}: a block of records is a 1-D array, found shape {block.shape}")
+        check_bytes(f"{what}: the block", block.nbytes, limits.BLOCK_BYTES)
+    elif block.shape != (shape := shape_of(channel, channel.samples, channel.samples)):
+        raise InvalidInputError(f"{what}: a block has shape {shape}, found {block.shape}")
+    return block if block.dtype.names else block.copy()  # Fitting has already copied structured records.
+
+
+def as_samples(channel: Raster, data: Any) -> Array:
+    samples = checks.fitted(data, channel.dtype, f'channel "{channel.name}"')
+    if samples.ndim < 2 or samples.shape != shape_of(channel, *samples.shape[:2]):
+        wanted = "(depth, width)" if channel.bands == 1 else f"(depth, width, {channel.bands})"
+        raise InvalidInputError(f'channel "{channel.name}": samples have shape {wanted}, found {samples.shape}')
+    return samples

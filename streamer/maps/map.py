@@ -1,0 +1,117 @@
+"""The map for tools: blocking reads of blocks and samples."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from streamer.errors import InvalidInputError, NotFoundError
+from streamer.formats import manifest
+from streamer.maps import assembly
+from streamer.maps.field_store import FieldStore
+from streamer.maps.store import Store, checked
+from streamer.model import channels, checks, limits
+from streamer.model.channels import Channel, Raster
+from streamer.model.grid import FIELD_BLOCKS, Array
+from streamer.vfs import mounts
+from streamer.vfs.files import Files
+
+
+class Map:
+    """A world's channels, read by block or by sample. Calls wait for the disk, and each sees one commit."""
+
+    def __init__(self, files: Files, cleanup: ExitStack) -> None:
+        self._files = files
+        self._fields = FieldStore(files)
+        self._store: Store = self._fields
+        self._manifest = require_manifest(self._fields, files)
+        self._cleanup: ExitStack | None = cleanup.pop_all()
+
+    @property
+    def channels(self) -> Mapping[str, Channel]:
+        self._refresh()
+        return self._manifest.channels
+
+    @property
+    def block_size(self) -> float:
+        return self._manifest.block_size
+
+    def extent(self, channel: str) -> tuple[int, int, int, int] | None:
+        """The bx0, bz0, bx1 and bz1 around the written blocks, or None if there are none."""
+        boxes = []
+        stored = channels.find_stored(self._channels_with(channel), channel)
+        for (fx, fz), contents in checked(self._store.contents(stored, None)).items():
+            columns = (np.flatnonzero(contents.blocks.any(axis=0)) + fx * FIELD_BLOCKS).tolist()
+            rows = (np.flatnonzero(contents.blocks.any(axis=1)) + fz * FIELD_BLOCKS).tolist()
+            if rows:
+                boxes.append((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1))
+        if not boxes:
+            return None
+        bx0, bz0, bx1, bz1 = zip(*boxes, strict=True)
+        return min(bx0), min(bz0), max(bx1), max(bz1)
+
+    def read_block(self, channel: str, bx: int, bz: int) -> Array | None:
+        """A copy of one block, or None if it was never written."""
+        stored = channels.find_stored(self._channels_with(channel), channel)
+        cx, column = divmod(checks.whole(bx, "bx"), stored.chunk_blocks)
+        cz, row = divmod(checks.whole(bz, "bz"), stored.chunk_blocks)
+        blocks = checked(self._store.load(stored, [(cx, cz)])).get((cx, cz))
+        block = blocks.block(column, row) if blocks else None
+        return None if block is None else block.copy()
+
+    def read_samples(self, channel: str, sx: int, sz: int, width: int, depth: int) -> Array:
+        """A [z, x] array of any rectangle of a raster, with `fill` where nothing was written."""
+        raster = channels.find_raster(self._channels_with(channel), channel)
+        sx, sz = sample_origin(raster, sx, sz)
+        width, depth = checks.whole(width, "width", 0), checks.whole(depth, "depth", 0)
+        size_bytes = width * depth * raster.bands * raster.dtype.itemsize
+        channels.check_bytes(f"a read of {width}×{depth} samples", size_bytes, limits.READ_SAMPLES_BYTES)
+        return assembly.read_samples(self._store, raster, sx, sz, width, depth)
+
+    def close(self) -> None:
+        cleanup, self._cleanup = self._cleanup, None
+        if cleanup is not None:
+            cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def _refresh(self) -> None:
+        """An editor may have added a channel."""
+        if self._cleanup is not None:
+            self._manifest = require_manifest(self._fields, self._files)
+
+    def _channels_with(self, name: str) -> Mapping[str, Channel]:
+        self._check_open()
+        if not isinstance(name, str) or name not in self._manifest.channels:
+            self._refresh()
+        return self._manifest.channels
+
+    def _check_open(self) -> None:
+        if self._cleanup is None:
+            raise InvalidInputError(f"this {type(self).__name__} is closed")
+
+
+def open_map(source: mounts.Source) -> Map:
+    """Open a world's map for reading. It may be open in an editor at the same time."""
+    with ExitStack() as cleanup:
+        return Map(Files(mounts.mounted(source, cleanup)), cleanup)
+
+
+def require_manifest(store: FieldStore, files: Files) -> manifest.Manifest:
+    found = store.manifest()
+    if found is None:
+        raise NotFoundError(f"{files.name} is not a world: it has no {manifest.PATH}")
+    return found
+
+
+def sample_origin(channel: Raster, sx: int, sz: int) -> tuple[int, int]:
+    limit = limits.BLOCK_COORDINATE * channel.samples
+    return checks.whole(sx, "sx", -limit, limit), checks.whole(sz, "sz", -limit, limit)

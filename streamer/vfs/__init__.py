@@ -1,0 +1,1 @@
+"""Names and bytes: paths, mounts and durable writes."""

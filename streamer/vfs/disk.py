@@ -1,0 +1,187 @@
+"""Real files. Every write, sync, truncate, rename and removal in the package goes through `system`.
+
+That one narrow door is what lets the tests fail each of them in turn, and lose power in between.
+"""
+
+import errno
+import os
+import secrets
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+from streamer.errors import from_os, os_errors
+from streamer.formats.frames import Bytes
+
+_T = TypeVar("_T")
+TEMPORARY_SUFFIX = ".streamer-tmp"
+
+
+class System:
+    """The calls that change a disk. Each raises a plain `OSError`."""
+
+    def create(self, location: Path) -> int:
+        return _open(location, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+
+    def write(self, descriptor: int, offset: int, data: Bytes) -> None:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest[: 2**30]) :]
+
+    def truncate(self, descriptor: int, size_bytes: int) -> None:
+        os.ftruncate(descriptor, size_bytes)
+
+    def sync(self, descriptor: int) -> None:
+        if sys.platform == "darwin":
+            import fcntl
+
+            # macOS's fsync stops at the drive's cache. Network volumes refuse the full kind.
+            with suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+                return
+        os.fsync(descriptor)
+
+    def sync_folder(self, location: Path) -> None:
+        if sys.platform != "win32":  # Windows cannot open a folder, and NTFS journals its names.
+            descriptor = os.open(location, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems have nothing to sync.
+                    raise
+            finally:
+                os.close(descriptor)
+
+    def replace(self, source: Path, target: Path) -> None:
+        _patiently(lambda: os.replace(source, target))
+
+    def remove(self, location: Path) -> None:
+        _patiently(lambda: os.unlink(location))
+
+
+system = System()
+
+
+class File:
+    """An open file, used by position. Safe across threads."""
+
+    def __init__(self, location: Path, descriptor: int) -> None:
+        self.name = str(location)
+        self._descriptor = descriptor
+        self._position_lock = threading.Lock()
+
+    @classmethod
+    def open(cls, location: Path, *, writable: bool = False) -> Self:
+        try:
+            return cls(location, _open(location, os.O_RDWR if writable else os.O_RDONLY))
+        except OSError as error:
+            raise from_os(error, location) from error
+
+    @classmethod
+    def create(cls, location: Path) -> Self:
+        with os_errors(location):
+            return cls(location, system.create(location))
+
+    def size_bytes(self) -> int:
+        with os_errors(self.name):
+            return os.fstat(self._descriptor).st_size
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Short only at the end of the file."""
+        parts = []
+        try:
+            while length > 0 and (part := self._read_some(offset, min(length, 2**30))):
+                parts.append(part)
+                offset, length = offset + len(part), length - len(part)
+        except OSError as error:
+            raise from_os(error, self.name) from error
+        return b"".join(parts)
+
+    def write(self, offset: int, data: Bytes) -> None:
+        with os_errors(self.name), self._position_lock:
+            system.write(self._descriptor, offset, data)
+
+    def truncate(self, size_bytes: int) -> None:
+        with os_errors(self.name), self._position_lock:
+            system.truncate(self._descriptor, size_bytes)
+
+    def sync(self) -> None:
+        with os_errors(self.name):
+            system.sync(self._descriptor)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _read_some(self, offset: int, length: int) -> bytes:
+        if hasattr(os, "pread"):
+            return os.pread(self._descriptor, length, offset)
+        with self._position_lock:
+            os.lseek(self._descriptor, offset, os.SEEK_SET)
+            return os.read(self._descriptor, length)
+
+
+@contextmanager
+def replacing(location: Path) -> Iterator[File]:
+    """A new file that takes the place of `location`, whole and durably, if the block ends well."""
+    temporary = location.with_name(f".{secrets.token_hex(6)}{TEMPORARY_SUFFIX}")
+    try:
+        with os_errors(location):
+            with File(location, system.create(temporary)) as file:
+                yield file
+                file.sync()
+            system.replace(temporary, location)
+    except BaseException:
+        with suppress(OSError):
+            system.remove(temporary)
+        raise
+    sync_folder(location.parent)
+
+
+def write_whole(location: Path, data: Bytes) -> None:
+    with replacing(location) as file:
+        file.write(0, data)
+
+
+def remove(location: Path) -> None:
+    """Remove a file, if it is there. It stays gone only after `sync_folder`."""
+    with os_errors(location), suppress(FileNotFoundError):
+        system.remove(location)
+
+
+def sync_folder(location: Path) -> None:
+    with os_errors(location):
+        system.sync_folder(location)
+
+
+def make_folder(location: Path) -> None:
+    with os_errors(location):
+        if not location.is_dir():
+            make_folder(location.parent)
+            location.mkdir(exist_ok=True)
+            sync_folder(location.parent)
+
+
+def _open(location: Path, flags: int) -> int:
+    return os.open(location, flags | getattr(os, "O_BINARY", 0), 0o666)
+
+
+def _patiently(change: Callable[[], _T]) -> _T:
+    """Windows refuses to replace or remove an open file. Our readers hold theirs only for a moment."""
+    for wait_s in (0.001, 0.01, 0.05, 0.1, 0.2, 0.4):
+        with suppress(PermissionError):
+            return change()
+        time.sleep(wait_s)
+    return change()
