@@ -1,0 +1,140 @@
+"""All lanes' claims on the table, and the queues of work that follow from them."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from streamer.model.grid import Array
+from streamer.planning.footprint import Footprint
+from streamer.planning.lane import Lane
+from streamer.planning.memory import Memory
+from streamer.planning.rota import Rota
+from streamer.planning.table import BROKEN, LOADED, NO_SLOTS, NOTHING, PAGE, READING, READY, SILENT, Page, Table
+
+_IDLE_SLOTS = 16384  # Of pages that nothing needs, kept in case a window comes back.
+_PAGE_SLOTS = 8  # What a page itself counts as, so that empty ones are bounded too.
+
+
+class Plan:
+    def __init__(self, memory_limit_bytes: int) -> None:
+        self.table = Table()
+        self.memory = Memory(self.table, memory_limit_bytes)
+        self.lanes: dict[Lane, None] = {}
+        self.busy: dict[Lane, None] = {}
+        """Lanes that may have something unfinished. The rest cost nothing until they move."""
+        self.to_read, self.to_decode = Rota(), Rota()
+        self.leaving: deque[int] = deque()
+        """Items that may have to be unloaded, or their failure forgotten."""
+        self.news = False
+        """Whether there may be an event to deliver. Read without the lock, on every frame."""
+        self.has_arrivals = False
+        self.is_stale = False
+        """Whether `refresh` has work, so that what was known about readiness is void. Read without the lock."""
+        self.epoch = 0
+        """Goes up whenever every window's readiness is in doubt."""
+        self._stale_lanes: dict[Lane, None] = {}
+        self._ration_due = False
+        self._clock = 0
+        self._sweep_at = 2 * _IDLE_SLOTS
+
+    def aim(self, lane: Lane, footprints: Sequence[Footprint], x: float = 0, z: float = 0) -> None:
+        """With no footprints, the lane lets go of everything."""
+        lane.aim(footprints, x, z)
+        self._mark_stale([lane])
+
+    def refresh(self) -> None:
+        """Bring claims up to date. It is put off until now so that a frame's moves count as one."""
+        stale, self._stale_lanes = self._stale_lanes, {}
+        self.is_stale = False
+        for lane in stale:
+            self._reclaim(lane)
+        if self.memory.is_tight:
+            self.ration()
+
+    def ration(self) -> None:
+        if self._ration_due:
+            self._ration_due = False
+            if self.memory.ration(self.lanes):
+                self.leaving.extend(np.flatnonzero(self.table.refused & (self.table.told == LOADED)).tolist())
+                self.stir()
+
+    def stir(self) -> None:
+        """Have every lane look again."""
+        self.epoch += 1
+        for lane in self.lanes:
+            lane.reconsider()
+        self._wake(self.lanes)
+
+    def notice_arrival(self) -> None:
+        self.table.version += 1
+        self.news = self.has_arrivals = True
+
+    def notice_sizes(self) -> None:
+        self._ration_due = True
+
+    def notice_pages(self, slots: set[int]) -> None:
+        lanes = [lane for lane in self.lanes if not slots.isdisjoint(lane.candidates.pages)]
+        for lane in lanes:
+            lane.notice_page()
+        self._mark_stale(lanes)
+
+    def sweep(self) -> None:
+        """Free the slots of ground left long ago, so that the table does not grow with the length of a flight."""
+        table = self.table
+        if len(table.slots) < self._sweep_at:
+            return
+        needed = ((table.stage >= READING) & (table.stage <= READY)) | (table.told != NOTHING)
+        in_memory = needed.copy()
+        for lane in self.lanes:
+            needed[lane.candidates.slots] = True
+        pages = np.flatnonzero((table.kind == PAGE) & (table.stage == SILENT))
+        spare = _IDLE_SLOTS
+        for slot in pages[np.argsort(-table.last_wanted[pages])].tolist():
+            page = table.contents[slot]
+            items, leaves = (page.slots, page.leaves) if isinstance(page, Page) else (NO_SLOTS, NO_SLOTS)
+            if needed[slot] or in_memory[leaves].any() or (spare := spare - len(items) - _PAGE_SLOTS) > 0:
+                needed[slot] = needed[items] = True
+        table.free(np.flatnonzero(table.in_use() & ~needed))
+        self._sweep_at = len(table.slots) * 5 // 4 + _IDLE_SLOTS // 2
+
+    def release(self) -> None:
+        """Let go of everything for good, though the game may keep its windows around."""
+        self.table.free(np.flatnonzero(self.table.in_use())[1:])
+        self.memory.held_bytes = 0
+        self.epoch += 1
+
+    def _mark_stale(self, lanes: Iterable[Lane]) -> None:
+        for lane in lanes:
+            self._stale_lanes[lane] = None
+            self.is_stale = self.news = True
+
+    def _reclaim(self, lane: Lane) -> None:
+        table, was_wanted, was_kept = self.table, lane.wanted, lane.kept
+        lane.choose()
+        table.wants[lane.wanted] += 1
+        table.keeps[lane.kept] += 1
+        table.wants[was_wanted] -= 1
+        table.keeps[was_kept] -= 1
+        self._clock += 1
+        table.last_wanted[was_wanted] = self._clock
+        self._leave(was_kept if len(was_kept) else was_wanted)
+        self._ration_due = True
+        if len(lane.candidates.slots):
+            self.lanes[lane] = None
+            self._wake([lane])
+        else:
+            self.lanes.pop(lane, None)
+            self.busy.pop(lane, None)
+
+    def _leave(self, slots: Array) -> None:
+        table = self.table
+        slots = slots[table.keeps[slots] == 0]
+        self.leaving.extend(slots[(table.told[slots] != NOTHING) | (table.stage[slots] == BROKEN)].tolist())
+
+    def _wake(self, lanes: Iterable[Lane]) -> None:
+        for lane in lanes:
+            self.busy[lane] = None
+            self.to_read.add([lane])
+            self.to_decode.add([lane])
+        self.news = self.has_arrivals = True

@@ -1,0 +1,64 @@
+"""What the plan asks a reader for, and what comes back."""
+
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from streamer.errors import StreamerError
+from streamer.model.grid import Array
+from streamer.model.keys import AssetKey, ChunkKey, NodeKey
+from streamer.model.node_table import NodeTable
+
+
+class SurveyKey(Struct, frozen=True, gc=False):
+    """Asks which pages a channel has."""
+
+    channel: str
+
+
+class PageKey(Struct, frozen=True, gc=False):
+    """Asks what one page lists. A map's pages are its fields, and their ids are (fx, fz)."""
+
+    channel: str
+    id: tuple[int, ...]
+
+
+class HoldKey(Struct, frozen=True, gc=False):
+    """Asks for a page that lists only the asset at `path`, however that is spelled."""
+
+    path: str
+
+
+ItemKey: TypeAlias = ChunkKey | NodeKey | AssetKey
+Key: TypeAlias = ItemKey | SurveyKey | PageKey | HoldKey
+
+
+class Survey(Struct, frozen=True):
+    ids: Array
+    """A row for each page."""
+    boxes: Array
+    """Rows of x0, z0, x1 and z1, in chunks, with a column for each page."""
+
+
+class Listing(Struct, frozen=True):
+    """A page's items. It includes everything that they depend on."""
+
+    keys: list[ItemKey]
+    boxes: Array
+    sizes: Array
+    """The bytes that each should take once it is read."""
+    nodes: NodeTable | None = None
+    """The first items, if they are nodes. They need no reading of their own."""
+    assets: Array | None = None
+    """Each node's asset, as a place in `keys`, or -1."""
+
+
+class Content(Struct, frozen=True, gc=False):
+    """A chunk or an asset that was read."""
+
+    value: Any
+    size_bytes: int
+
+
+Answer: TypeAlias = Survey | Listing | Content | StreamerError | None
+"""None means that there is nothing there."""

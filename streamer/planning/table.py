@@ -1,0 +1,173 @@
+"""Every item that the plan knows of, as a slot in parallel arrays."""
+
+from typing import Any, Final
+
+import numpy as np
+from msgspec import Struct
+
+from streamer.errors import StreamerError
+from streamer.model.grid import Array, Mask
+from streamer.model.keys import AssetKey, ChunkKey, NodeKey
+from streamer.model.node_table import NodeTable
+from streamer.planning.requests import Key, Listing
+
+# Plain integers, not enums: numpy compares with them several times faster.
+
+# Kinds, in the order in which a lane reads them.
+PAGE: Final = 0
+CHUNK: Final = 1
+ASSET: Final = 2
+NODE: Final = 3
+_KINDS: Final[dict[type, int]] = {ChunkKey: CHUNK, AssetKey: ASSET, NodeKey: NODE}
+
+# Stages: how far loading has come. From READING to READY an item's size counts as held.
+ABSENT: Final = 0
+RESTING: Final = 1  # Between quick attempts.
+READING: Final = 2
+DECODING: Final = 3
+READ: Final = 4  # Waiting for a decoder.
+READY: Final = 5
+FAILING: Final = 6  # Between slow attempts.
+BROKEN: Final = 7
+SILENT: Final = 8  # Finished, with nothing to tell: a page that was read, or a chunk that proved empty.
+
+# What the game was last told.
+NOTHING: Final = 0
+FAILURE: Final = 1
+LOADED: Final = 2
+
+NO_SLOTS: Final = np.empty(0, np.intp)
+_SMALLEST_BYTES = 512  # Even a one-byte chunk is several Python objects.
+
+_COLUMNS: Final = {
+    "kind": np.uint8,
+    "stage": np.uint8,
+    "told": np.uint8,
+    "refused": bool,
+    "measured": bool,
+    "size": np.int64,
+    "wants": np.int32,
+    "keeps": np.int32,
+    "users": np.int32,
+    "parent": np.intp,
+    "asset": np.intp,
+    "row": np.int32,
+    "last_wanted": np.int64,
+}
+
+
+class Page(Struct, frozen=True):
+    """A listing, once its items have slots."""
+
+    slots: Array
+    boxes: Array
+    leaves: Array
+    """The slots that belong to this place: not assets or ancestors, which other pages may list too."""
+    depths: Array | None
+    """0 for an asset, 1 for a root node, and so on. None if nothing depends on anything."""
+
+
+class Table:
+    """Slot 0 stands for "no parent" and "no asset": it is always loaded, and nobody wants it."""
+
+    kind: Array
+    stage: Array
+    told: Array
+    refused: Mask
+    """Wanted, but there is no room for it."""
+    measured: Mask
+    """Its size is known from decoding it, and not estimated."""
+    size: Array
+    wants: Array
+    """How many lanes want it in memory."""
+    keeps: Array
+    """How many lanes would have the game keep it."""
+    users: Array
+    """How many loaded nodes have it as their parent or asset."""
+    parent: Array
+    asset: Array
+    row: Array
+    """A node's row in `homes[slot]`."""
+    last_wanted: Array
+
+    def __init__(self) -> None:
+        for name, dtype in _COLUMNS.items():
+            setattr(self, name, np.zeros(1, dtype))
+        self.told[0], self.stage[0] = LOADED, SILENT
+        self.keys: list[Any] = [None]
+        self.contents: list[Any] = [None]
+        """What was read: a Page, Survey, Chunk, Node or an asset's bytes."""
+        self.values: list[Any] = [None]
+        """What the game receives."""
+        self.homes: list[NodeTable | None] = [None]
+        self.errors: dict[int, StreamerError] = {}
+        self.attempts: dict[int, int] = {}
+        self.slots: dict[Key, int] = {}
+        self.version = 0
+        """Goes up whenever an item may have become finished."""
+        self._free: list[int] = []
+
+    def intern(self, keys: list[Any]) -> Array:
+        """The slots of these keys, which are made if need be."""
+        fresh = [key for key in keys if key not in self.slots]
+        if fresh:
+            while len(self._free) < len(fresh):
+                self._grow()
+            taken, self._free[-len(fresh) :] = self._free[: -len(fresh) - 1 : -1], []
+            self.slots.update(zip(fresh, taken, strict=True))
+            for slot, key in zip(taken, fresh, strict=True):
+                self.keys[slot] = key
+            self.kind[taken] = [_KINDS.get(type(key), PAGE) for key in fresh]
+            if len(fresh) == len(keys):
+                return np.array(taken, np.intp)
+        return np.fromiter(map(self.slots.__getitem__, keys), np.intp, len(keys))
+
+    def add_page(self, listing: Listing) -> Page:
+        slots = self.intern(listing.keys)
+        new = self.size[slots] == 0
+        self.size[slots[new]] = np.maximum(listing.sizes[new], _SMALLEST_BYTES)
+        if listing.nodes is None or listing.assets is None:
+            return Page(slots, listing.boxes, slots, None)
+        nodes, or_none = slots[: len(listing.assets)], np.append(slots, 0)
+        self.parent[nodes], self.asset[nodes] = or_none[listing.nodes.parents], or_none[listing.assets]
+        self.row[nodes] = np.arange(len(nodes))
+        for slot in nodes.tolist():
+            self.homes[slot] = listing.nodes
+        depths = np.zeros(len(slots), np.int32)
+        depths[: len(nodes)] = listing.nodes.depths() + 1
+        return Page(slots, listing.boxes, np.setdiff1d(nodes, self.parent[nodes]), depths)
+
+    def free(self, slots: Array) -> None:
+        for name in _COLUMNS:
+            getattr(self, name)[slots] = 0
+        for slot in (listed := slots.tolist()):
+            del self.slots[self.keys[slot]]
+            self.keys[slot] = self.contents[slot] = self.values[slot] = self.homes[slot] = None
+            self.forget_failure(slot)
+        self._free += listed
+
+    def forget_failure(self, slot: int) -> None:
+        self.errors.pop(slot, None)
+        self.attempts.pop(slot, None)
+
+    def is_empty(self, key: ChunkKey) -> bool:
+        """Whether there is no such chunk, provided that its page has been read."""
+        return bool(self.stage[self.slots.get(key, 0)] == SILENT)
+
+    def in_use(self) -> Mask:
+        used = np.ones(len(self.keys), bool)
+        used[self._free] = False
+        return used
+
+    def _grow(self) -> None:
+        old = len(self.keys)
+        extra = max(old // 2, 1024)
+        for name, dtype in _COLUMNS.items():
+            setattr(self, name, np.concatenate([getattr(self, name), np.zeros(extra, dtype)]))
+        for column in (self.keys, self.contents, self.values, self.homes):
+            column += [None] * extra
+        self._free[:0] = range(old + extra - 1, old - 1, -1)
+
+
+def counted(size_bytes: int) -> int:
+    return max(size_bytes, _SMALLEST_BYTES)

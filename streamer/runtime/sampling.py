@@ -1,0 +1,123 @@
+"""Values between the samples of the chunks that a game has been given."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamer.errors import InvalidInputError
+from streamer.model import checks, limits
+from streamer.model.channels import Raster, chunk_side
+from streamer.model.chunks import Chunk
+from streamer.model.grid import Array, Mask
+from streamer.model.keys import ChunkKey
+
+Method: TypeAlias = Literal["triangle", "linear", "nearest"]
+
+
+class Sampler:
+    """One raster channel, on the game's thread."""
+
+    def __init__(
+        self,
+        channel: Raster,
+        block_size: float,
+        shown: Mapping[Any, Any],
+        is_known_empty: Callable[[ChunkKey, Array, Array], Mask],
+    ) -> None:
+        self._channel = channel
+        self._side = chunk_side(channel)
+        self._spacing = block_size / channel.samples
+        self._shown = shown
+        self._is_known_empty = is_known_empty
+        self._fill = np.array(channel.fill, channel.dtype).astype(float)
+
+    def sample(self, x: ArrayLike, z: ArrayLike, method: Method) -> Any:
+        if method not in ("triangle", "linear", "nearest"):
+            raise InvalidInputError(f'method must be "triangle", "linear" or "nearest", not {method!r}')
+        if isinstance(x, float | int) and isinstance(z, float | int) and self._channel.bands == 1:
+            value = self._one(checks.number(x, "x"), checks.number(z, "z"), method)
+            if value == value:
+                return value
+        values = self._many(*_positions(x, z), method)
+        return values if values.ndim else float(values)
+
+    def _one(self, x: float, z: float, method: Method) -> float:
+        """The usual call of a frame, without numpy's set-up. NaN leaves the answer to the general path."""
+        u, v = x / self._spacing, z / self._spacing
+        (cx, column), (cz, row) = divmod(math.floor(u), self._side), divmod(math.floor(v), self._side)
+        chunk = self._shown.get(ChunkKey(self._channel.name, cx, cz))
+        border = self._channel.border
+        if chunk is None or (not border and self._side - 1 in (column, row)):
+            return math.nan
+        at, i, j = chunk.padded.item, row + border, column + border
+        fx, fz = u - math.floor(u), v - math.floor(v)
+        w00, w01, w10, w11 = _weights(fx, fz, method)
+        return float(w00 * at(i, j) + w01 * at(i, j + 1) + w10 * at(i + 1, j) + w11 * at(i + 1, j + 1))
+
+    def _many(self, x: Array, z: Array, method: Method) -> Array:
+        bands = self._channel.bands
+        shape = x.shape if bands == 1 else (*x.shape, bands)
+        x, z = x.ravel(), z.ravel()
+        values = np.full((len(x), bands), math.nan)
+        u, v = x / self._spacing, z / self._spacing
+        cx, cz = np.floor(u) // self._side, np.floor(v) // self._side
+        order = np.lexsort((cx, cz))
+        starts = np.flatnonzero((np.diff(cx[order]) != 0) | (np.diff(cz[order]) != 0)) + 1
+        for points in np.split(order, starts) if len(x) else ():
+            key = ChunkKey(self._channel.name, int(cx[points[0]]), int(cz[points[0]]))
+            if (chunk := self._shown.get(key)) is not None:
+                values[points] = self._within(chunk, u[points], v[points], method)
+            else:
+                values[points[self._is_known_empty(key, x[points], z[points])]] = self._fill
+        return values.reshape(shape)
+
+    def _within(self, chunk: Chunk, u: Array, v: Array, method: Method) -> Array:
+        square = self._with_far_edges(chunk)
+        columns, rows = (np.floor(u) % self._side).astype(int), (np.floor(v) % self._side).astype(int)
+        weights = _weights(u - np.floor(u), v - np.floor(v), method)
+        total = np.zeros((len(u), self._channel.bands))
+        for weight, (down, across) in zip(weights, ((0, 0), (0, 1), (1, 0), (1, 1)), strict=True):
+            counts = np.flatnonzero(weight)  # A NaN next door must not spoil a point that it has no say in.
+            corner = square[rows[counts] + down, columns[counts] + across]
+            total[counts] += weight[counts, None] * corner.reshape(-1, self._channel.bands)
+        return total
+
+    def _with_far_edges(self, chunk: Chunk) -> Array:
+        """The chunk and one more row and column: from its border, else loaded neighbours, else its own edge."""
+        if border := self._channel.border:
+            return chunk.padded[border:, border:]
+        key, side = chunk.key, self._side
+        right, far, corner = (
+            self._shown.get(ChunkKey(key.channel, key.cx + dx, key.cz + dz)) for dx, dz in ((1, 0), (0, 1), (1, 1))
+        )
+        square = np.empty((side + 1, side + 1, *chunk.data.shape[2:]), chunk.data.dtype)
+        square[:side, :side] = chunk.data
+        square[:side, side] = chunk.data[:, -1] if right is None else right.data[:, 0]
+        square[side, :side] = chunk.data[-1] if far is None else far.data[0]
+        beside = square[side - 1, side] if far is None else square[side, side - 1]
+        square[side, side] = beside if corner is None else corner.data[0, 0]
+        return square
+
+
+def _weights(fx: Any, fz: Any, method: Method) -> tuple[Any, Any, Any, Any]:
+    """Of the corners [0, 0], [0, 1], [1, 0] and [1, 1]. Plain arithmetic, so it serves floats and arrays alike."""
+    if method == "triangle":
+        across, down = (fx - fz) * (fx > fz), (fz - fx) * (fz > fx)
+        return 1 - fz - across, across, down, fx - across
+    if method == "nearest":
+        fx, fz = (fx >= 0.5) * 1.0, (fz >= 0.5) * 1.0
+    return (1 - fx) * (1 - fz), fx * (1 - fz), (1 - fx) * fz, fx * fz
+
+
+def _positions(x: ArrayLike, z: ArrayLike) -> tuple[Array, Array]:
+    xs, zs = checks.fitted(x, np.dtype(float), "x"), checks.fitted(z, np.dtype(float), "z")
+    if not ((np.abs(xs) <= limits.COORDINATE_M).all() and (np.abs(zs) <= limits.COORDINATE_M).all()):
+        raise InvalidInputError(f"x and z must be numbers within ±{limits.COORDINATE_M:g}, and not NaN")
+    try:
+        xs, zs = np.broadcast_arrays(xs, zs)
+    except ValueError:
+        raise InvalidInputError(f"x and z must have the same shape, not {xs.shape} and {zs.shape}") from None
+    return xs, zs

@@ -1,0 +1,136 @@
+"""The trio tasks that carry out the plan.
+
+Three kinds of thread meet here, under one lock that is never held across I/O or the game's code. The game's thread
+aims windows and takes events. Trio's thread hands out work. Worker threads read batches and run decoders.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import trio
+
+from streamer.planning.delivery import Delivery
+from streamer.planning.loading import Batch, Decode, Loading
+from streamer.planning.plan import Plan
+from streamer.runtime.decoders import Decoders
+from streamer.runtime.reader import Reader
+
+
+class Scheduler:
+    def __init__(self, reader: Reader, decoders: Decoders, memory_limit_bytes: int) -> None:
+        """On trio's thread."""
+        self.reader = reader
+        self.plan = Plan(memory_limit_bytes)
+        self.loading = Loading(self.plan, decoders.name_for)
+        self.delivery = Delivery(self.plan)
+        # Re-entrant, because dropping a game's value may run its finalizer, and that may call us.
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
+        self.on_change: Callable[[], None] | None = None
+        self.fault: BaseException | None = None
+        self.is_closed = False
+        self._decoders = decoders
+        self._token = trio.lowlevel.current_trio_token()
+        self._woken = trio.Event()
+        self._wake_is_sent = False
+        self._reading: dict[Batch, trio.CancelScope] = {}
+        # The plan limits how many threads work. Trio's default limiter belongs to the caller's program.
+        self._threads = trio.CapacityLimiter(math.inf)
+
+    def wake(self) -> None:
+        """From any thread. It costs a write to a socket, so at most one is ever on its way."""
+        if not self._wake_is_sent:
+            self._wake_is_sent = True
+            self.call_soon(self._on_wake)
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(function)
+
+    def announce(self) -> None:
+        """Tell whoever waits that there may be news. Hold the lock."""
+        self.changed.notify_all()
+        if self.on_change is not None:
+            self.on_change()
+
+    async def run(self) -> None:
+        """Until cancelled. A fault of our own stops the work, and the next poll raises it."""
+        try:
+            async with trio.open_nursery() as nursery:
+                while True:
+                    self._woken = trio.Event()
+                    with self.lock:
+                        retry_time = self._hand_out(nursery)
+                        self.announce()
+                    with trio.move_on_after(math.inf if retry_time is None else max(0, retry_time - time.monotonic())):
+                        await self._woken.wait()
+        except ExceptionGroup as faults:
+            with self.lock:
+                self.fault, self.plan.news = faults.exceptions[0], True
+                self.announce()
+
+    def close(self) -> None:
+        """From any thread. Workers that are still running find the door shut when they come back."""
+        with self.lock:
+            if not self.is_closed:
+                self.is_closed = True
+                self.plan.release()
+            self.announce()
+
+    def _on_wake(self) -> None:
+        self._wake_is_sent = False
+        self._woken.set()
+
+    def _hand_out(self, nursery: trio.Nursery) -> float | None:
+        if self.is_closed:
+            return None
+        self.loading.prepare(time.monotonic())
+        for batch, scope in self._reading.items():
+            if not self.loading.is_wanted(batch):
+                scope.cancel()
+        while (decode := self.loading.next_decode()) is not None:
+            nursery.start_soon(self._decode, decode)
+        while (next_batch := self.loading.next_batch()) is not None:
+            self._reading[next_batch] = trio.CancelScope()
+            nursery.start_soon(self._read, next_batch)
+        return self.loading.next_retry_time()
+
+    async def _read(self, batch: Batch) -> None:
+        answers = None
+        with self._reading[batch]:
+            answers = await trio.to_thread.run_sync(
+                self.reader.answer, batch.keys, abandon_on_cancel=True, limiter=self._threads
+            )
+        del self._reading[batch]
+        with self.lock:
+            if self.is_closed:
+                return
+            if answers is None:
+                self.loading.abandon(batch)
+            else:
+                self.loading.finish_batch(batch, answers, time.monotonic())
+        self._woken.set()
+
+    async def _decode(self, job: Decode) -> None:
+        jobs = [job]  # In a list that the worker empties, so that this frame does not keep the first chunk alive.
+        del job
+        await trio.to_thread.run_sync(self._decode_while_any, jobs, abandon_on_cancel=True, limiter=self._threads)
+        self._woken.set()
+
+    def _decode_while_any(self, jobs: list[Decode]) -> None:
+        """On a worker thread. It asks for each next job itself, so the order follows the windows without a hop."""
+        job: Decode | None = jobs.pop()
+        while job is not None:
+            result = self._decoders.run(job, self.reader.read_file)
+            with self.lock:
+                if self.is_closed:
+                    return
+                self.loading.finish_decode(job, result, time.monotonic())
+                job = self.loading.next_decode()
+                self.announce()
+                if self.loading.is_starved or self.plan.to_read:
+                    self.wake()
+            del result

@@ -1,0 +1,259 @@
+"""A world as the game sees it."""
+
+import math
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+import trio
+from msgspec import Struct
+from numpy.typing import ArrayLike
+
+from streamer.errors import InvalidInputError
+from streamer.model import areas, checks, paths
+from streamer.model import channels as channel_model
+from streamer.model.areas import Area, Rect
+from streamer.model.channels import Channel, Scene
+from streamer.model.events import AssetUnloaded, ChunkLoaded, ChunkUnloaded, Event, LoadFailed, NodeUnloaded
+from streamer.model.grid import Array, Mask
+from streamer.model.keys import AssetKey, ChunkKey, NodeKey
+from streamer.planning.lane import Source
+from streamer.planning.requests import SurveyKey
+from streamer.planning.view import WindowView
+from streamer.runtime.sampling import Method, Sampler
+from streamer.runtime.scheduler import Scheduler
+from streamer.runtime.window import Hold, Window, checked_area
+
+_UNLOADS = (ChunkUnloaded, NodeUnloaded, AssetUnloaded)
+
+
+class Stats(Struct, frozen=True, kw_only=True):
+    bytes_held: int
+    """All that counts against `memory_limit_bytes`: cached, queued or loaded."""
+    bytes_read: int
+    """From the source, as stored, since the world was opened."""
+    reads: int
+
+
+class _Streaming:
+    """What `World` and `AsyncWorld` share. One thread calls it, and nothing here waits."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.channels: Mapping[str, Channel] = scheduler.reader.manifest.channels
+        self.block_size: float = scheduler.reader.manifest.block_size
+        self._scheduler = scheduler
+        self._plan = scheduler.plan
+        self._unsent: deque[Event] = deque()
+        """The rest of a change whose first events have been yielded."""
+        self._shown: dict[Any, Any] = {}
+        """The keys that the game holds, with their chunks."""
+        self._samplers: dict[str, Sampler] = {}
+
+    def add_window(
+        self,
+        area: Area,
+        *,
+        channels: Iterable[str] | None = None,
+        priority: float = 0,
+        read_ahead_s: float = 1.0,
+        deliver: bool = True,
+    ) -> Window:
+        """Start loading an area, of all channels or of those named. A higher `priority` is served first.
+
+        A moving window reads ahead by `read_ahead_s` of its own velocity. With `deliver=False` it only reads.
+        """
+        checked_area(area)
+        names = self.channels if channels is None else [channels] if isinstance(channels, str) else channels
+        if not isinstance(names, Iterable):
+            raise InvalidInputError(f"channels must be a list of names, not {channels!r}")
+        sources = list(dict.fromkeys(self._source(channel_model.find(self.channels, name)) for name in names))
+        priority = checks.number(priority, "priority", -math.inf, math.inf)
+        read_ahead_s = checks.number(read_ahead_s, "read_ahead_s", 0)
+
+        def make_view(window: Window) -> WindowView:
+            return WindowView(
+                self._plan,
+                window,
+                area,
+                sources,
+                block_size=self.block_size,
+                priority=priority,
+                read_ahead_s=read_ahead_s,
+                deliver=deliver,
+            )
+
+        with self._scheduler.lock:
+            self._check_open()
+            window = Window(self._scheduler, area, self._unsent, make_view)
+        self._scheduler.wake()
+        return window
+
+    def block_rect(self, bx0: int, bz0: int, bx1: int, bz1: int) -> Rect:
+        """The ground of a range of blocks, which leaves out its upper end."""
+        edges = {"bx0": bx0, "bz0": bz0, "bx1": bx1, "bz1": bz1}
+        return Rect(*(checks.whole(value, name) * self.block_size for name, value in edges.items()))
+
+    def hold_asset(self, path: paths.PathText) -> Hold:
+        """Load an asset that no node places. It arrives as `AssetLoaded`, shared with any nodes that use it."""
+        path = paths.file_path(path)
+        with self._scheduler.lock:
+            self._check_open()
+            hold = Hold(self._scheduler, path)
+        self._scheduler.wake()
+        return hold
+
+    def poll(self, budget_ms: float | None = 2.0) -> Iterator[Event]:
+        """The events that are ready, until `budget_ms` is spent, the caller's own time included. None: all of them."""
+        if budget_ms is not None and not (type(budget_ms) in (int, float) and budget_ms >= 0):
+            budget_ms = checks.number(budget_ms, "budget_ms", 0, math.inf)
+        if not (self._plan.news or self._unsent):
+            return iter(())
+        return self._events(math.inf if budget_ms is None else budget_ms / 1000)
+
+    def sample(self, channel: str, x: ArrayLike, z: ArrayLike, *, method: Method = "triangle") -> Any:
+        """A raster's value at (x, z), for numbers or arrays: `fill` on ground known to be empty, NaN if not loaded."""
+        if not isinstance(channel, str) or channel not in self._samplers:
+            raster = channel_model.find_raster(self.channels, channel)
+            self._samplers[channel] = Sampler(raster, self.block_size, self._shown, _emptiness(self._scheduler))
+        return self._samplers[channel].sample(x, z, method)
+
+    def is_loaded(self, key: ChunkKey | NodeKey | AssetKey) -> bool:
+        """Whether the last event for this key was a Loaded."""
+        return key in self._shown
+
+    def stats(self) -> Stats:
+        reads, bytes_read = self._scheduler.reader.counts()
+        with self._scheduler.lock:
+            return Stats(bytes_held=self._plan.memory.held_bytes, bytes_read=bytes_read, reads=reads)
+
+    def _events(self, budget_s: float) -> Iterator[Event]:
+        deadline = time.perf_counter() + budget_s
+        scheduler, unsent, shown = self._scheduler, self._unsent, self._shown
+        try:
+            while not scheduler.is_closed:
+                if scheduler.fault is not None:
+                    raise scheduler.fault
+                if not unsent:
+                    with scheduler.lock:
+                        unsent += [] if scheduler.is_closed else scheduler.delivery.take()
+                        self._plan.news |= scheduler.fault is not None
+                    if not unsent:
+                        return
+                event = unsent.popleft()
+                if isinstance(event, _UNLOADS):
+                    del shown[event.key]
+                elif not isinstance(event, LoadFailed):
+                    shown[event.key] = event.chunk if isinstance(event, ChunkLoaded) else None
+                yield event
+                if not unsent and time.perf_counter() >= deadline:
+                    return
+        finally:
+            if scheduler.loading.is_starved or scheduler.on_change is not None:
+                scheduler.wake()
+
+    def _source(self, channel: Channel) -> Source:
+        return Source(
+            channel.name,
+            SurveyKey(channel.name),
+            self.block_size * channel.chunk_blocks,
+            channel_model.field_chunks(channel),
+            is_grid=not isinstance(channel, Scene),
+        )
+
+    def _has_event(self) -> bool:
+        """Hold the lock."""
+        return bool(self._unsent) or self._scheduler.fault is not None or self._scheduler.delivery.has_event()
+
+    def _check_open(self) -> None:
+        if self._scheduler.is_closed:
+            raise InvalidInputError("this world is closed")
+
+
+class World(_Streaming):
+    """A world that streams in the background. One thread calls it; only `poll_until_settled` and `close` wait."""
+
+    def __init__(self, scheduler: Scheduler, stop: Callable[[], None]) -> None:
+        super().__init__(scheduler)
+        self._stop = weakref.finalize(self, stop)  # Also runs at exit, and if the game just drops the world.
+
+    def poll_until_settled(self, timeout_s: float | None = None) -> Iterator[Event]:
+        """Events, waiting for them, until all windows are ready and none is due. Raises `TimeoutError`."""
+        timeout_s = math.inf if timeout_s is None else checks.number(timeout_s, "timeout_s", 0, math.inf)
+        return self._until_settled(timeout_s, time.monotonic() + timeout_s)
+
+    def close(self) -> None:
+        """Stop within a second, with no more events. Decoders that are running are abandoned."""
+        self._stop()
+        self._shown.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _until_settled(self, timeout_s: float, deadline: float) -> Iterator[Event]:
+        scheduler = self._scheduler
+        while not scheduler.is_closed:
+            yield from self.poll(max(0, deadline - time.monotonic()) * 1000)
+            with scheduler.lock:
+                if scheduler.is_closed:
+                    return
+                has_event = self._has_event()
+                waiting = None if has_event else next((v for v in scheduler.delivery.views if not v.is_ready()), None)
+                if not has_event and waiting is None:
+                    return
+                if (left_s := deadline - time.monotonic()) <= 0:
+                    what = "events are still due" if waiting is None else f"{waiting.owner} is not ready"
+                    raise TimeoutError(f"{what} after {timeout_s:g} s")
+                if not has_event:
+                    scheduler.changed.wait(min(left_s, 0.25))  # In slices, because Windows holds back Ctrl-C.
+
+
+class AsyncWorld(_Streaming):
+    """A world that streams inside the caller's trio run."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__(scheduler)
+        self._waiters = trio.lowlevel.ParkingLot()
+
+    async def wait(self) -> None:
+        """Until `poll` has an event, or a window's `ready` may have changed."""
+        scheduler = self._scheduler
+        seen = {window: window._seen_ready for window in _windows(scheduler)}
+        await trio.lowlevel.checkpoint()
+        while True:
+            with scheduler.lock:
+                if scheduler.is_closed or self._has_event():
+                    return
+                now = {window: window.ready for window in _windows(scheduler)}
+                if any(now.get(window) != seen.get(window, False) for window in now.keys() | seen.keys()):
+                    return
+                scheduler.on_change = self._unpark_soon
+            await self._waiters.park()
+
+    def _unpark_soon(self) -> None:
+        self._scheduler.on_change = None
+        self._scheduler.call_soon(self._waiters.unpark_all)
+
+
+def _windows(scheduler: Scheduler) -> list[Window]:
+    return [view.owner for view in scheduler.delivery.views if isinstance(view.owner, Window)]
+
+
+def _emptiness(scheduler: Scheduler) -> Callable[[ChunkKey, Array, Array], Mask]:
+    def is_known_empty(key: ChunkKey, x: Array, z: Array) -> Mask:
+        """Which of these points in a chunk that is not loaded lie on empty ground inside a ready window."""
+        inside = np.zeros(len(x), bool)
+        with scheduler.lock:
+            if scheduler.is_closed or not scheduler.plan.table.is_empty(key):
+                return inside
+            for window in _windows(scheduler):
+                if window._view.knows(key.channel) and (here := areas.contains(window.area, x, z)).any():
+                    inside |= here & window._is_ready()
+        return inside
+
+    return is_known_empty
