@@ -1,0 +1,59 @@
+import errno
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import worlds
+from tests.game import Game
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def shared():
+    """Other people's files, which lie beside the checkout when they are present at all."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the shared sample data is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def town_folder(tmp_path_factory):
+    return worlds.make_town(tmp_path_factory.mktemp("town"))
+
+
+@pytest.fixture
+def town(town_folder):
+    """A world that tests only read."""
+    return town_folder
+
+
+@pytest.fixture
+def play():
+    """Opens a world under a fake game that checks the contract on every event."""
+    with ExitStack() as cleanup:
+        yield lambda source, **settings: cleanup.enter_context(Game(source, **settings))
+
+
+@pytest.fixture
+def like_windows(monkeypatch):
+    """No `pread`, and no replacing or removing of a file that this process has open."""
+    descriptors = Path("/proc/self/fd")
+
+    def refusing(call):
+        def checked(*locations, **options):
+            held = {os.path.realpath(link) for link in descriptors.glob("*")}
+            if held & set(map(os.path.realpath, locations)) and not str(locations[0]).endswith(".lock"):
+                raise PermissionError(errno.EACCES, "the file is being used by another process")
+            return call(*locations, **options)
+
+        return checked
+
+    monkeypatch.delattr(os, "pread", raising=False)
+    monkeypatch.setattr(os, "replace", refusing(os.replace))
+    monkeypatch.setattr(os, "unlink", refusing(os.unlink))

@@ -1,0 +1,158 @@
+import json
+import math
+
+import pytest
+from pytest import approx
+
+import streamer
+from streamer import InvalidInputError, LimitError, NodeKey
+from tests.worlds import node, scene_of, write_files
+
+HALF = math.sqrt(0.5)
+
+
+@pytest.fixture
+def load(play, tmp_path):
+    """Streams all of a scene. Returns its nodes by name, and the errors."""
+
+    def load(scene, **files):
+        game = play(write_files(tmp_path, {"main": scene, **files}), scene="main")
+        game.watch(0, 0, math.inf)
+        game.settle()
+        nodes = {key.name: event.node for key, event in game.shown.items() if isinstance(key, NodeKey)}
+        return nodes, [failure.error for failure in game.failures]
+
+    return load
+
+
+def test_the_reference_scene_loads_as_it_is(play, shared, tmp_path):
+    prefabs = ["Chair001", "vanity001", "writingTable001", "lamp001"]
+    write_files(tmp_path, {f"Prefabs/{name}.unity3d": name.encode() for name in prefabs})
+    game = play([shared / "unity", tmp_path], scene="Scenes/MyDemoSence.txt")
+    game.watch(0, 0, 10)
+    game.settle()
+    assert game.names() == {"Chair 1", "Chair 2", "Vanity", "Writing Table", "Lamp"} and len(game.shown) == 9
+    chair, lamp = game.shown[NodeKey("scene", "Chair 1")], game.shown[NodeKey("scene", "Lamp")].node
+    assert (chair.asset, chair.node.position, chair.node.rotation) == (b"Chair001", (2, 0, -5), (0, 60, 0))
+    assert lamp.parent.name == "Writing Table" and lamp.transform(local=True).position == approx((-0.5, 0.7, 0))
+
+
+def test_children_are_in_world_space(load):
+    nodes, _ = load(scene_of(node("table", 10, 0, None, node("lamp", 10, -4), Rotation=[0, 90, 0], Scale=2)))
+    assert nodes["lamp"].position == nodes["lamp"].transform().position == (10, 0, -4)
+    local = nodes["lamp"].transform(local=True)
+    assert local.position + local.quaternion + local.scale == approx((2, 0, 0, 0, -HALF, 0, HALF, 0.5, 0.5, 0.5))
+
+
+def test_an_included_scene_is_placed_relative_to_its_node(load):
+    room = scene_of(node("bed", 0, 1, None, node("cat", 0, 2), Bounds=[2, 2, 4]))
+    house = scene_of(node("room", 0, 1, "room", Type=1))
+    main = scene_of(node("A", 100, 0, "HOUSE", node("sign", 7, 7), Type=1, Rotation=[0, 90, 0], Scale=2))
+    nodes, errors = load(main, house=house, room=room)
+    assert not errors and nodes.keys() == {"A", "sign", "A/room", "A/room/bed", "A/room/cat"}
+    bed = nodes["A/room/bed"]
+    assert bed.position + bed.rotation + bed.scale == approx((104, 0, 0, 0, 90, 0, 2, 2, 2))
+    assert bed.bounds == approx((100, -2, -2, 108, 2, 2))
+    assert [nodes[name].parent.name for name in ("A/room/cat", "A/room/bed", "sign")] == ["A/room/bed", "A/room", "A"]
+    assert nodes["sign"].position == (7, 0, 7)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_scene_may_be_typed_and_saved_in_many_ways(load, encoding):
+    typed = {
+        "NAME": "Stühl",
+        "position": {"Z": 3, "x": 1, "y": 2},
+        "rotation": {"x": 0, "y": 2, "z": 0, "w": 2},
+        "Scale": None,
+        "source": "",
+        "type": 2.0,
+        "bounds": [0, 0, 0, 5, 6, 7],
+        "Colour": {"r": [1, None]},
+        "Unset": None,
+    }
+    text = ("\ufeff" if encoding == "utf-16-be" else "") + json.dumps({"assetlist": [typed]}, ensure_ascii=False)
+    (chair,) = load(text.encode(encoding))[0].values()
+    assert (chair.name, chair.position, chair.rotation, chair.scale) == ("Stühl", (1, 2, 3), (0, 90, 0), (1, 1, 1))
+    assert (chair.source, chair.bounds, chair.properties) == (None, (0, 0, 0, 5, 6, 7), {"Colour": {"r": [1, None]}})
+
+
+def test_scripts_are_made_only_by_the_games_factories(load):
+    door = load(scene_of(node("door", Scripts=[{"type": "Door", "Locked": True}, {"Type": "os.system"}])))[0]["door"]
+    factories = {"Door": lambda node, **settings: (node, settings)}
+    with pytest.raises(InvalidInputError, match=r"os\.system"):
+        door.make_scripts(factories)
+    assert door.make_scripts(factories | {"os.system": lambda node: 1}) == [(door, {"Locked": True}), 1]
+
+
+@pytest.mark.parametrize(
+    ("scene", "words"),
+    [
+        (scene_of(node("a", Position=[1, 2])), ['node "a"', "Position needs 3 numbers, found 2"]),
+        (scene_of(node("a", Position=[1, "2", 3])), ['node "a"', "Position"]),
+        (scene_of(node("a", Position=[1, True, 3])), ["Position"]),
+        (scene_of(node("a", Position=[1, math.nan, 3])), ["Position", "nan"]),
+        (scene_of(node("a", Position={"x": 1, "y": 2})), ["Position"]),
+        (scene_of(node("a", position=[1, 2, 3])), ['node "a"', "twice"]),
+        (scene_of(node("a", Rotation=[0, 0, 0, 0])), ["Rotation"]),
+        (scene_of(node("a", Bounds=[1, -1, 1])), ["Bounds"]),
+        (scene_of(node("a", Type=3)), ["Type"]),
+        (scene_of(node("a", Type=1)), ["Source"]),
+        (scene_of(node("a", Source="../up.glb")), ["Source", "outside"]),
+        (scene_of(node("a", Scripts=[{"Locked": 1}])), ["Scripts"]),
+        (scene_of(node("a", AssetList={})), ["AssetList"]),
+        (scene_of(node("a"), {"Position": [0, 0, 0]}), ["AssetList[1]", "Name"]),
+        (scene_of(node("a"), node("b", 0, 0, None, node("a"))), ['"a"', "AssetList[0] ", "AssetList[1].AssetList[0]"]),
+        (scene_of(node("a", Type=1, Source="MAIN")), ["cycle", "main -> MAIN"]),
+        ({"Assets": []}, ["no AssetList"]),
+        ([], ["AssetList"]),
+        (b'{"AssetList": [\n {"Name": "a", "Name": "b"}]}', ['"Name" appears twice']),
+        (b'{"AssetList": [\n {"Name": "a"},\n]}', ["line ", "comma"]),
+        (b'{"AssetList": [\n // chairs\n]}', ["line 2, column 2", "comments"]),
+        (b'{"AssetList": [{"Name": "St\xfchl"}]}', ["UTF-8"]),
+        (b"", ["empty"]),
+    ],
+)
+def test_a_mistake_is_one_error_that_says_where(load, scene, words):
+    nodes, (error,) = load(scene)
+    assert not nodes and isinstance(error, InvalidInputError)
+    assert all(word in str(error) for word in ["main", *words]), error
+
+
+def test_a_cycle_is_named(load):
+    files = {name: scene_of(node("n", Type=1, Source=following)) for name, following in ("ab", "ba")}
+    _, (error,) = load(scene_of(node("n", Type=1, Source="a")), **files)
+    assert "main -> a -> b -> a" in str(error)
+
+
+def test_a_missing_include_fails_once_and_the_rest_loads(load):
+    nodes, (error,) = load(scene_of(node("a", Type=1, Source="gone"), node("b", Type=1, Source="gone"), node("c")))
+    assert nodes.keys() == {"a", "b", "c"} and isinstance(error, streamer.NotFoundError) and "gone" in str(error)
+
+
+def test_a_billion_included_nodes_are_refused_without_being_made(load):
+    files = {f"s{n}": scene_of(*(node(f"n{i}", Type=1, Source=f"s{n + 1}") for i in range(10))) for n in range(9)}
+    _, (error,) = load(files["s0"], s9={}, **files)
+    assert isinstance(error, LimitError) and "nodes" in str(error)
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        b'{"AssetList": [' + b"".join(b'{"Name": "%d", "AssetList": [' % n for n in range(200)) + b"]}" * 201,
+        b'{"AssetList": [{"Name": "a", "Deep": ' + b"[" * 300 + b"]" * 300 + b"}]}",
+        b"[" * 1_000_000,
+    ],
+    ids=["nodes", "property", "brackets"],
+)
+def test_deep_nesting_is_refused(load, scene):
+    _, (error,) = load(scene)
+    assert isinstance(error, LimitError) and "nesting" in str(error)
+
+
+def test_a_huge_file_is_refused_without_being_read(play, tmp_path):
+    with (tmp_path / "huge").open("wb") as sparse:
+        sparse.truncate(2**30)
+    game = play(tmp_path, scene="huge")
+    game.watch(0, 0, 1)
+    (failure,) = game.settle()
+    assert isinstance(failure.error, LimitError) and game.world.stats().bytes_read == 0
