@@ -1,5 +1,6 @@
 """world.json: the block size and the channels."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -69,6 +70,7 @@ def decode(data: bytes, name: str) -> Manifest:
         raise InvalidInputError(f"{name}: {error}") from None
 
 
+@functools.lru_cache(256)
 def layout_of(channel: Stored) -> str:
     """All that decides what a channel's stored bytes mean. Each field keeps a copy, to catch edits to world.json."""
     layout = msgspec.to_builtins(_spec(channel))

@@ -32,7 +32,9 @@ _T = TypeVar("_T")
 _Headers: TypeAlias = dict[Cell, bytes | StreamerError]
 
 _PATIENCE_S = 10.0
-_CACHED_INDEXES = 64
+_CACHED_INDEXES = 128
+_KNOWN_HEADERS = 4096
+_UNKNOWN = b"unknown"
 _DECODE_BYTES = 4 * limits.MIB
 
 
@@ -56,6 +58,7 @@ class _Plain(Struct, frozen=True):
 class FieldStore:
     def __init__(self, files: Files) -> None:
         self._files = files
+        self._committed: dict[Cell, bytes | StreamerError | None] = {}
         # Keyed by the header's bytes, which hold the index's checksum, so an entry is never out of date.
         self._state = functools.lru_cache(_CACHED_INDEXES)(self._read_state)
 
@@ -120,7 +123,11 @@ class FieldStore:
             self._check_deadline(deadline)
 
     def _committed_headers(self, fields: Sequence[Cell] | None) -> _Headers:
+        known = [self._committed.get(cell, _UNKNOWN) for cell in fields or ()]
         headers = self._headers(fields)
+        # Headers that were committed before this call began, and are still there, all held when it began.
+        if fields is not None and known == list(map(headers.get, fields)):
+            return headers
         deadline = time.monotonic() + _PATIENCE_S
         while True:
             previous = self.journal().headers()
@@ -133,6 +140,9 @@ class FieldStore:
                 del headers[cell]
             else:
                 headers[cell] = header
+        if len(self._committed) > _KNOWN_HEADERS:
+            self._committed = {}
+        self._committed.update({cell: headers.get(cell) for cell in fields or ()})
         return headers
 
     def _check_deadline(self, deadline: float) -> None:

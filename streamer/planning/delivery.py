@@ -84,11 +84,18 @@ class Delivery:
         self._plan.refresh()
         return bool(self._next_change() or self._next_lane() or self._has_leaver() or self._next_short())
 
+    def prepare(self) -> None:
+        """Search for what is due ahead of time, so that `take` has less to do on the game's thread."""
+        self._admit_arrivals()
+        for lane in self._rota.in_order():
+            if not lane.due:
+                self._search(lane)
+
     def take(self) -> list[Event]:
         """The next event, or all the events of one change. Empty if nothing is due."""
         plan = self._plan
-        if plan.is_stale or plan.memory.is_tight:
-            plan.refresh()
+        if plan.is_urgent or plan.memory.is_tight:
+            plan.refresh(())
         if self._changes and self._next_change():
             return self._replace(self._changes.popleft())
         # Unloads and loads take turns: the first free memory, but after a teleport the ground cannot wait for them.
@@ -108,34 +115,43 @@ class Delivery:
 
     def _next_lane(self) -> Lane | None:
         """The lane whose turn it is, with a deliverable item at the end of its `due`."""
-        plan = self._plan
-        if plan.has_arrivals:
-            plan.has_arrivals = False
-            self._rota.add(plan.busy)
+        self._admit_arrivals()
         while (lane := self._rota.first()) is not None:
             while lane.due:
                 if self._is_due(lane.due[-1]):
                     return lane
                 lane.due.pop()
-            lane.due = self._find_due(lane)
-            if not lane.due:
+            if lane.may_have_more or self._plan.memory.is_tight:
+                self._search(lane)
+            else:
                 self._rota.discard(lane)
-                self._review(lane)
         return None
 
+    def _admit_arrivals(self) -> None:
+        if self._plan.has_arrivals:
+            self._plan.has_arrivals = False
+            self._rota.add(self._plan.busy)
+            for lane in self._plan.busy:
+                lane.may_have_more = True
+
+    def _search(self, lane: Lane) -> None:
+        lane.due = [] if lane.role is Role.AHEAD else self._find_due(lane)
+        if not lane.due:
+            self._rota.discard(lane)
+            self._review(lane)
+
     def _find_due(self, lane: Lane) -> list[int]:
-        if lane.role is Role.AHEAD:
-            return []
         table = self._table
         slots = lane.wanted[table.told[lane.wanted] != LOADED]
         stage = table.stage[slots]
         due = ((stage == FAILING) | (stage == BROKEN)) & (table.told[slots] == NOTHING)
         if lane.role is Role.DELIVER:
-            supported = (table.told[table.parent[slots]] == LOADED) & (table.told[table.asset[slots]] != NOTHING)
-            due |= (stage == READY) & supported
+            due |= stage == READY
         slots = slots[due & ~table.refused[slots]]
+        supported = (table.told[table.parent[slots]] == LOADED) & (table.told[table.asset[slots]] != NOTHING)
         # A few at a time, so that what has become due since, a near child say, need not wait for all that is far.
-        nearest: list[int] = slots[: max(_DUE_AT_A_TIME, len(lane.wanted) // 16)][::-1].tolist()
+        nearest: list[int] = slots[supported][: max(_DUE_AT_A_TIME, len(lane.wanted) // 16)][::-1].tolist()
+        lane.may_have_more = len(nearest) < len(slots)
         return nearest
 
     def _is_due(self, slot: int) -> bool:

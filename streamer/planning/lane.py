@@ -36,8 +36,15 @@ class Source(Struct, frozen=True):
     """Its pages are fields, which can be asked for by position without a survey."""
 
 
+class Verdict:
+    """A window's readiness, kept until one of its lanes has cause to doubt it. Read without the lock."""
+
+    is_ready = False
+
+
 class Lane:
     def __init__(self, table: Table, source: Source, role: Role, priority: float) -> None:
+        self.verdict = Verdict()
         self.source = source
         self.role = role
         self.priority = priority
@@ -51,6 +58,8 @@ class Lane:
         self.candidates = candidates.none(table)
         self.due: list[int] = []
         """Items found ready to deliver, the next one last."""
+        self.may_have_more = True
+        """Whether looking again, once `due` runs out, could find anything."""
         self._table = table
         self._footprints: Sequence[Footprint] = ()
         self._centre = (0.0, 0.0)
@@ -60,10 +69,12 @@ class Lane:
 
     def aim(self, footprints: Sequence[Footprint], x: float, z: float) -> None:
         """Want all that the footprints touch, in order of distance from (x, z). Takes effect at `choose`."""
+        self.verdict.is_ready = False
         self._footprints = footprints
         self._centre = x / self.source.chunk_size, z / self.source.chunk_size
 
     def notice_page(self) -> None:
+        self.verdict.is_ready = False
         self._reach = None
 
     def choose(self) -> None:
@@ -93,6 +104,7 @@ class Lane:
     def reconsider(self) -> None:
         """Forget what was worked out from the table."""
         self._settled, self._checked_version, self.due = False, -1, []
+        self.verdict.is_ready = False
 
     def at_stage(self, stage: int) -> Array:
         """The wanted items at one stage that there is room for."""

@@ -37,6 +37,7 @@ QUICK_WAITS_S = (0.02, 0.1, 0.3)
 _SLOW_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 
 _BATCH_ITEMS = {PAGE: 64, CHUNK: 128, ASSET: 16}
+_GENTLE_ITEMS = 4
 _BATCH_BYTES = 2 * limits.MIB
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
 _STREAMS_READING = 4
@@ -104,15 +105,19 @@ class Loading:
         plan.sweep()
         self.is_starved = False
 
-    def next_batch(self) -> Batch | None:
+    def next_batch(self, *, gently: bool = False) -> Batch | None:
+        """`gently`: work comes in short turns, so the first batches after a jump are small, and arrive soon."""
         if self._reads.total() >= _STREAMS_READING * self._reads_per_stream:
             return None
         lanes = self._plan.to_read.in_order()
         for place, lane in enumerate(lanes):
             if self._reads[lane.stream] < self._reads_per_stream and len(slots := self._unread(lane)):
                 kind = int(self._table.kind[slots].min())
-                taken = [self._take(lane, slots, kind, _BATCH_ITEMS[kind])]
-                room = _BATCH_ITEMS[kind] - len(taken[0])
+                room = _BATCH_ITEMS[kind]
+                if gently:
+                    room = min(room // 2, _GENTLE_ITEMS + len(lane.wanted) - len(slots))
+                taken = [self._take(lane, slots, kind, room)]
+                room = max(0, room - len(taken[0]))
                 # Many small windows, as on a server, share one hop.
                 for other in lanes[place + 1 :] if len(taken[0]) else ():
                     if room and (other.stream, other.turn_order) == (lane.stream, lane.turn_order):

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamer.model.grid import Array
 from streamer.planning.footprint import Footprint
-from streamer.planning.lane import Lane
+from streamer.planning.lane import Lane, Role
 from streamer.planning.memory import Memory
 from streamer.planning.rota import Rota
 from streamer.planning.table import BROKEN, LOADED, NO_SLOTS, NOTHING, PAGE, READING, READY, SILENT, Page, Table
@@ -29,26 +29,30 @@ class Plan:
         self.news = False
         """Whether there may be an event to deliver. Read without the lock, on every frame."""
         self.has_arrivals = False
-        self.is_stale = False
-        """Whether `refresh` has work, so that what was known about readiness is void. Read without the lock."""
-        self.epoch = 0
-        """Goes up whenever every window's readiness is in doubt."""
+        self.is_urgent = False
+        """Whether a lane has changed so much that nothing may be delivered before `refresh`."""
         self._stale_lanes: dict[Lane, None] = {}
         self._ration_due = False
         self._clock = 0
         self._sweep_at = 2 * _IDLE_SLOTS
 
-    def aim(self, lane: Lane, footprints: Sequence[Footprint], x: float = 0, z: float = 0) -> None:
-        """With no footprints, the lane lets go of everything."""
+    def aim(
+        self, lane: Lane, footprints: Sequence[Footprint], x: float = 0, z: float = 0, *, can_wait: bool = False
+    ) -> None:
+        """With no footprints, the lane lets go of everything. `can_wait`: its old claims are still fit to deliver."""
         lane.aim(footprints, x, z)
-        self._mark_stale([lane])
+        if not can_wait or (lane in self._stale_lanes and lane.role is not Role.AHEAD):
+            self.is_urgent = self.news = True
+        self._stale_lanes[lane] = None
 
-    def refresh(self) -> None:
+    def refresh(self, only: Sequence[Lane] | None = None) -> None:
         """Bring claims up to date. It is put off until now so that a frame's moves count as one."""
-        stale, self._stale_lanes = self._stale_lanes, {}
-        self.is_stale = False
-        for lane in stale:
-            self._reclaim(lane)
+        if self._stale_lanes:
+            everyone = only is None or self.is_urgent
+            for lane in [lane for lane in (self._stale_lanes if everyone else only or ()) if lane in self._stale_lanes]:
+                del self._stale_lanes[lane]
+                self._reclaim(lane)
+            self.is_urgent = False
         if self.memory.is_tight:
             self.ration()
 
@@ -61,7 +65,6 @@ class Plan:
 
     def stir(self) -> None:
         """Have every lane look again."""
-        self.epoch += 1
         for lane in self.lanes:
             lane.reconsider()
         self._wake(self.lanes)
@@ -74,10 +77,11 @@ class Plan:
         self._ration_due = True
 
     def notice_pages(self, slots: set[int]) -> None:
-        lanes = [lane for lane in self.lanes if not slots.isdisjoint(lane.candidates.pages)]
-        for lane in lanes:
-            lane.notice_page()
-        self._mark_stale(lanes)
+        for lane in self.lanes:
+            if not slots.isdisjoint(lane.candidates.pages):
+                lane.notice_page()
+                self._stale_lanes[lane] = None
+        self.refresh()
 
     def sweep(self) -> None:
         """Free the slots of ground left long ago, so that the table does not grow with the length of a flight."""
@@ -102,12 +106,8 @@ class Plan:
         """Let go of everything for good, though the game may keep its windows around."""
         self.table.free(np.flatnonzero(self.table.in_use())[1:])
         self.memory.held_bytes = 0
-        self.epoch += 1
-
-    def _mark_stale(self, lanes: Iterable[Lane]) -> None:
-        for lane in lanes:
-            self._stale_lanes[lane] = None
-            self.is_stale = self.news = True
+        for lane in self.lanes:
+            lane.reconsider()
 
     def _reclaim(self, lane: Lane) -> None:
         table, was_wanted, was_kept = self.table, lane.wanted, lane.kept

@@ -7,13 +7,14 @@ from typing import Any
 from streamer.model.areas import Area, Circle, centre_of
 from streamer.model.events import LoadFailed
 from streamer.planning.footprint import EVERYWHERE, Footprint, Lattice, Spot, adjoins
-from streamer.planning.lane import Lane, Role, Source
+from streamer.planning.lane import Lane, Role, Source, Verdict
 from streamer.planning.motion import Motion
 from streamer.planning.plan import Plan
 from streamer.planning.requests import HoldKey
 
 _JUMP_BLOCKS = 32
 _LONGEST_LEAD_CHUNKS = 16
+_AHEAD_STEP_CHUNKS = 2  # Wider strips cost less for each chunk.
 
 
 class View:
@@ -24,9 +25,13 @@ class View:
         """The key of the `LoadFailed` that says it does not fit."""
         self.lanes = lanes
         self.shortfall: LoadFailed | None = None
-        self.ready_epoch = -1
-        """It is ready while this is the plan's epoch and the plan is not stale. Read without the lock."""
+        self.verdict = Verdict()
+        for lane in lanes:
+            lane.verdict = self.verdict
         self._plan = plan
+
+    def is_on_show(self) -> bool:
+        return any(lane.role is Role.DELIVER for lane in self.lanes)
 
     def is_settled(self) -> bool:
         return all(lane.is_settled() for lane in self.lanes)
@@ -35,13 +40,13 @@ class View:
         return self._plan.memory.is_tight and any(lane.is_short() for lane in self.lanes)
 
     def is_ready(self) -> bool:
-        self._plan.refresh()
+        self._plan.refresh(self.lanes)
         ready = self.is_settled()
         if ready and not self.is_short():
             self.shortfall = None
         elif self.shortfall is None:
             ready = False
-        self.ready_epoch = self._plan.epoch if ready else -1
+        self.verdict.is_ready = ready
         return ready
 
     def progress(self) -> float:
@@ -105,18 +110,20 @@ class WindowView(View):
             track.lattice, track.spots = Lattice(area, track.chunk_size), ()
         self.move(*centre_of(area), stride_m, now)
 
-    def move(self, x: float, z: float, stride_m: float, now: float) -> None:
+    def move(self, x: float, z: float, stride_m: float, now: float, *, in_no_hurry: bool = False) -> None:
+        """`in_no_hurry` lets a single step be planned later, in the background."""
         is_endless = isinstance(self._area, Circle) and math.isinf(self._area.radius)
         for track in self.tracks:
             spot = track.lattice.spot(x, z)
             if spot in track.spots:
                 continue
+            can_wait = in_no_hurry and bool(track.spots) and adjoins(spot, track.spots[0])
             track.spots = (spot, *(other for other in track.spots if adjoins(spot, other)))
             footprints = [track.lattice.footprint(each) for each in (track.spots[:1] if is_endless else track.spots)]
             for lane in track.lanes:
                 # An endless window that delivers nothing is there to download, and what is on disk needs none.
-                self._plan.aim(lane, () if is_endless and lane.role is Role.PRELOAD else footprints, x, z)
-            self.ready_epoch = -1
+                aim = () if is_endless and lane.role is Role.PRELOAD else footprints
+                self._plan.aim(lane, aim, x, z, can_wait=can_wait)
             track.motion.mark(x, z, stride_m, now)
             self._look_ahead(track, None if is_endless else footprints[0], x, z)
 
@@ -143,8 +150,8 @@ class WindowView(View):
             count = math.ceil(lead * share / size)
             dx, dz = dx * share, dz * share
             footprints = [here.shifted(dx * step / count, dz * step / count) for step in range(count, 0, -1)]
-            target = math.floor(here.x0 + dx), math.floor(here.z0 + dz)
+            target = math.floor((here.x0 + dx) / _AHEAD_STEP_CHUNKS), math.floor((here.z0 + dz) / _AHEAD_STEP_CHUNKS)
         if target != track.target:
             track.target = target
             for lane in track.ahead:
-                self._plan.aim(lane, footprints, x, z)
+                self._plan.aim(lane, footprints, x, z, can_wait=bool(footprints))

@@ -14,6 +14,7 @@ from streamer.model import checks, paths
 from streamer.model.channels import Scene
 from streamer.planning.loading import QUICK_WAITS_S
 from streamer.runtime.decoders import AssetDecoders, ChunkDecoders, Decoders
+from streamer.runtime.pacing import Pacer
 from streamer.runtime.reader import SCENE_CHANNEL, LocalReader, Reader
 from streamer.runtime.scheduler import Scheduler
 from streamer.runtime.world import AsyncWorld, World
@@ -106,9 +107,10 @@ async def running(settings: Settings) -> AsyncIterator[Scheduler]:
     limit_bytes = int(min(checks.number(settings.memory_limit_bytes, "memory_limit_bytes", 1, float("inf")), 2**60))
     decoders = Decoders(settings.chunk_decoders, settings.asset_decoders)
     with ExitStack() as cleanup:
-        reader = await _open_reader(settings, cleanup)
+        pacer = Pacer()
+        reader = await _open_reader(settings, cleanup, pacer)
         decoders.check_channels(reader.manifest.channels)
-        scheduler = Scheduler(reader, decoders, limit_bytes)
+        scheduler = Scheduler(reader, decoders, pacer, limit_bytes)
         raised = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(scheduler.run)
@@ -122,12 +124,15 @@ async def running(settings: Settings) -> AsyncIterator[Scheduler]:
             raise raised
 
 
-async def _open_reader(settings: Settings, cleanup: ExitStack) -> Reader:
+def local_reader(settings: Settings, cleanup: ExitStack, pause: Callable[[], None] | None = None) -> LocalReader:
     scene = None if settings.scene is None else Scene(SCENE_CHANNEL, settings.scene)
+    return LocalReader(Files(mounts.mounted(settings.source, cleanup), pause), scene)
 
+
+async def _open_reader(settings: Settings, cleanup: ExitStack, pacer: Pacer) -> Reader:
     def attempt() -> Reader:
         with ExitStack() as on_error:
-            reader = LocalReader(Files(mounts.mounted(settings.source, on_error)), scene)
+            reader = local_reader(settings, on_error, pacer.pause)
             cleanup.push(on_error.pop_all())
         return settings.wrap_reader(reader) if settings.wrap_reader else reader
 

@@ -1,5 +1,6 @@
 """The reader answers the plan's batches from a VFS. It runs in worker threads and knows nothing of windows."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -18,6 +19,7 @@ from streamer.runtime.scene_source import NOWHERE, AssetNames, SceneSource
 from streamer.vfs.files import Files
 
 SCENE_CHANNEL = "scene"
+_TURN_S = 0.1
 
 
 class Reader(Protocol):
@@ -37,6 +39,7 @@ class Reader(Protocol):
 class LocalReader:
     def __init__(self, files: Files, scene: Scene | None) -> None:
         self._files = files
+        self._turn = threading.Lock()
         store = FieldStore(files)
         self.manifest = require_manifest(store, files) if scene is None else _with_scene(store.manifest(), scene)
         self._assets = AssetNames(files)
@@ -49,6 +52,16 @@ class LocalReader:
         }
 
     def answer(self, keys: Sequence[Key]) -> Sequence[Answer]:
+        # Threads that trade the GIL at every system call take over twice the time of the same work done in turn.
+        # The turn is only a courtesy, so that a read that hangs holds up no other.
+        has_turn = self._turn.acquire(timeout=_TURN_S)
+        try:
+            return self._answer(keys)
+        finally:
+            if has_turn:
+                self._turn.release()
+
+    def _answer(self, keys: Sequence[Key]) -> Sequence[Answer]:
         groups: dict[tuple[type, str | None], list[Any]] = {}
         for key in keys:
             groups.setdefault((type(key), getattr(key, "channel", None)), []).append(key)

@@ -16,13 +16,15 @@ from streamer.planning.delivery import Delivery
 from streamer.planning.loading import Batch, Decode, Loading
 from streamer.planning.plan import Plan
 from streamer.runtime.decoders import Decoders
+from streamer.runtime.pacing import Pacer
 from streamer.runtime.reader import Reader
 
 
 class Scheduler:
-    def __init__(self, reader: Reader, decoders: Decoders, memory_limit_bytes: int) -> None:
+    def __init__(self, reader: Reader, decoders: Decoders, pacer: Pacer, memory_limit_bytes: int) -> None:
         """On trio's thread."""
         self.reader = reader
+        self.pacer = pacer
         self.plan = Plan(memory_limit_bytes)
         self.loading = Loading(self.plan, decoders.name_for)
         self.delivery = Delivery(self.plan)
@@ -61,7 +63,8 @@ class Scheduler:
         try:
             async with trio.open_nursery() as nursery:
                 while True:
-                    self._woken = trio.Event()
+                    await self._quiet_moment()
+                    self._woken, self._wake_is_sent = trio.Event(), False
                     with self.lock:
                         retry_time = self._hand_out(nursery)
                         self.announce()
@@ -81,8 +84,11 @@ class Scheduler:
             self.announce()
 
     def _on_wake(self) -> None:
-        self._wake_is_sent = False
         self._woken.set()
+
+    async def _quiet_moment(self) -> None:
+        if delay_s := self.pacer.delay_s():
+            await trio.sleep(delay_s)
 
     def _hand_out(self, nursery: trio.Nursery) -> float | None:
         if self.is_closed:
@@ -93,9 +99,10 @@ class Scheduler:
                 scope.cancel()
         while (decode := self.loading.next_decode()) is not None:
             nursery.start_soon(self._decode, decode)
-        while (next_batch := self.loading.next_batch()) is not None:
+        while (next_batch := self.loading.next_batch(gently=self.pacer.is_pacing())) is not None:
             self._reading[next_batch] = trio.CancelScope()
             nursery.start_soon(self._read, next_batch)
+        self.delivery.prepare()
         return self.loading.next_retry_time()
 
     async def _read(self, batch: Batch) -> None:
@@ -105,6 +112,7 @@ class Scheduler:
                 self.reader.answer, batch.keys, abandon_on_cancel=True, limiter=self._threads
             )
         del self._reading[batch]
+        await self._quiet_moment()
         with self.lock:
             if self.is_closed:
                 return
@@ -124,6 +132,7 @@ class Scheduler:
         """On a worker thread. It asks for each next job itself, so the order follows the windows without a hop."""
         job: Decode | None = jobs.pop()
         while job is not None:
+            self.pacer.pause()
             result = self._decoders.run(job, self.reader.read_file)
             with self.lock:
                 if self.is_closed:

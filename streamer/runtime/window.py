@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 from streamer.errors import InvalidInputError
@@ -55,7 +56,6 @@ class Window(_Claim):
     ) -> None:
         self._view = make_view(self)
         super().__init__(scheduler, self._view)
-        self._plan = scheduler.plan
         self._unsent = unsent
         self._shape = area
         self._x, self._z = areas.centre_of(area)
@@ -72,7 +72,7 @@ class Window(_Claim):
         if self._shape is area or areas.moved(self._shape, x, z) == area:
             self.move_to(x, z)
         else:
-            self._replan(lambda stride_m, now: self._view.reshape(area, stride_m, now), x, z)
+            self._replan(partial(self._view.reshape, area), x, z)
         self._shape, self._x, self._z = area, x, z
 
     def move_to(self, x: float, z: float) -> None:
@@ -81,7 +81,7 @@ class Window(_Claim):
             x, z = checks.number(x, "x"), checks.number(z, "z")
         for track in self._view.tracks:
             if track.lattice.spot(x, z) not in track.spots:
-                self._replan(lambda stride_m, now: self._view.move(x, z, stride_m, now), x, z)
+                self._replan(partial(self._view.move, x, z, in_no_hurry=self._scheduler.pacer.is_pacing()), x, z)
                 break
         self._x, self._z = x, z
 
@@ -111,7 +111,7 @@ class Window(_Claim):
     def _is_ready(self) -> bool:
         if self._unsent or self._is_closed:
             return False
-        if self._view.ready_epoch == self._plan.epoch and not self._plan.is_stale:
+        if self._view.verdict.is_ready and not self._scheduler.is_closed:
             return True
         with self._scheduler.lock:
             return not self._is_gone() and self._view.is_ready()

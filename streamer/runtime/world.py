@@ -109,6 +109,7 @@ class _Streaming:
         """The events that are ready, until `budget_ms` is spent, the caller's own time included. None: all of them."""
         if budget_ms is not None and not (type(budget_ms) in (int, float) and budget_ms >= 0):
             budget_ms = checks.number(budget_ms, "budget_ms", 0, math.inf)
+        self._scheduler.pacer.note_poll()
         if not (self._plan.news or self._unsent):
             return iter(())
         return self._events(math.inf if budget_ms is None else budget_ms / 1000)
@@ -141,6 +142,7 @@ class _Streaming:
                         unsent += [] if scheduler.is_closed else scheduler.delivery.take()
                         self._plan.news |= scheduler.fault is not None
                     if not unsent:
+                        self._note_first_load()
                         return
                 event = unsent.popleft()
                 if isinstance(event, _UNLOADS):
@@ -153,6 +155,13 @@ class _Streaming:
         finally:
             if scheduler.loading.is_starved or scheduler.on_change is not None:
                 scheduler.wake()
+
+    def _note_first_load(self) -> None:
+        scheduler = self._scheduler
+        if not scheduler.pacer.is_enabled and self._shown:
+            with scheduler.lock:
+                views = () if scheduler.is_closed else scheduler.delivery.views
+                scheduler.pacer.is_enabled = all(view.is_settled() for view in views if view.is_on_show())
 
     def _source(self, channel: Channel) -> Source:
         return Source(
@@ -210,6 +219,7 @@ class World(_Streaming):
                     what = "events are still due" if waiting is None else f"{waiting.owner} is not ready"
                     raise TimeoutError(f"{what} after {timeout_s:g} s")
                 if not has_event:
+                    scheduler.pacer.note_wait()
                     scheduler.changed.wait(min(left_s, 0.25))  # In slices, because Windows holds back Ctrl-C.
 
 
@@ -233,6 +243,7 @@ class AsyncWorld(_Streaming):
                 if any(now.get(window) != seen.get(window, False) for window in now.keys() | seen.keys()):
                     return
                 scheduler.on_change = self._unpark_soon
+                scheduler.pacer.note_wait()
             await self._waiters.park()
 
     def _unpark_soon(self) -> None:

@@ -70,13 +70,13 @@ system = System()
 class File:
     """An open file, used by position. Safe across threads."""
 
-    def __init__(self, location: Path, descriptor: int) -> None:
+    def __init__(self, location: Path | str, descriptor: int) -> None:
         self.name = str(location)
         self._descriptor = descriptor
         self._position_lock = threading.Lock()
 
     @classmethod
-    def open(cls, location: Path, *, writable: bool = False) -> Self:
+    def open(cls, location: Path | str, *, writable: bool = False) -> Self:
         try:
             return cls(location, _open(location, os.O_RDWR if writable else os.O_RDONLY))
         except OSError as error:
@@ -174,7 +174,7 @@ def make_folder(location: Path) -> None:
             sync_folder(location.parent)
 
 
-def _open(location: Path, flags: int) -> int:
+def _open(location: Path | str, flags: int) -> int:
     return os.open(location, flags | getattr(os, "O_BINARY", 0), 0o666)
 
 

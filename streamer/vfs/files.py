@@ -1,6 +1,7 @@
 """One world's view of a VFS: read-only, with limits, and counted."""
 
 import threading
+from collections.abc import Callable
 from contextlib import closing
 
 from streamer.errors import NotFoundError
@@ -12,7 +13,9 @@ from streamer.vfs.mounts import VFS, Found
 class Files:
     """Safe across threads. Paths given to it are already clean."""
 
-    def __init__(self, vfs: VFS) -> None:
+    def __init__(self, vfs: VFS, pause: Callable[[], None] | None = None) -> None:
+        """`pause` is called before each look-up, and may hold it back."""
+        self._pause = pause
         self._vfs = vfs
         self._lock = threading.Lock()
         self.reads = 0
@@ -23,13 +26,15 @@ class Files:
         return self._vfs._describe()
 
     def find(self, path: str) -> Found | None:
+        if self._pause is not None:
+            self._pause()
         return self._vfs._find(path)
 
     def listdir(self, path: str) -> list[str]:
         return self._vfs._list(path) or []
 
     def open(self, path: str) -> Blob:
-        return _Counted(self._vfs._require(path).entry.open(), self)
+        return _Counted((self.find(path) or self._vfs._require(path)).entry.open(), self)
 
     def open_if_present(self, path: str) -> Blob | None:
         found = self.find(path)

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import time
+import unicodedata
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +30,7 @@ class FolderEntry(Struct, frozen=True):
             return os.stat(self.location).st_size
 
     def open(self) -> disk.File:
-        return disk.File.open(Path(self.location))
+        return disk.File.open(self.location)
 
 
 class _Name(Struct, frozen=True, gc=False):
@@ -67,7 +68,7 @@ class Folder:
         walk = self._walk(path)
         if walk.missing or walk.kind != "file":
             return None
-        return FolderEntry(paths.clean("/".join(walk.found)), walk.location)
+        return FolderEntry(unicodedata.normalize("NFC", "/".join(walk.found)), walk.location)
 
     def listdir(self, path: str) -> list[str] | None:
         walk = self._walk(path)

@@ -14,6 +14,7 @@ import streamer
 from streamer.errors import DiskError
 from streamer.planning import plan, table
 from streamer.runtime.decoders import Decoders
+from streamer.runtime.pacing import Pacer
 from streamer.runtime.reader import LocalReader
 from streamer.runtime.scheduler import Scheduler
 from streamer.runtime.world import AsyncWorld
@@ -80,7 +81,8 @@ class Simulation(Game):
 
     def __init__(self, reader, rng, limit_bytes):
         self.decoders = Decoders({"height": lambda chunk: np.zeros(1000 + 900 * (chunk.key.cx % 5))}, {".bin": id})
-        self.scheduler = Scheduler(reader, self.decoders, limit_bytes)
+        self.scheduler = Scheduler(reader, self.decoders, Pacer(), limit_bytes)
+        self.scheduler.pacer.is_pacing = lambda: rng.random() < 0.5
         self.start(AsyncWorld(self.scheduler), limit_bytes)
         self.rng, self.now, self.jobs, self.fault_rate = rng, 0.0, [], 0.45
 
@@ -89,6 +91,7 @@ class Simulation(Game):
         self.now += self.rng.expovariate(4)
         loading.prepare(self.now)
         self.jobs += [*iter(loading.next_decode, None), *iter(loading.next_batch, None)]
+        self.scheduler.delivery.prepare()
         self.rng.shuffle(self.jobs)
         for job in [job for job in self.jobs if self.rng.random() < share]:
             self.jobs.remove(job)
