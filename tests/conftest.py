@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from streamer.cli.main import main
 from tests import worlds
 from tests.game import Game
 
@@ -57,3 +58,22 @@ def like_windows(monkeypatch):
     monkeypatch.delattr(os, "pread", raising=False)
     monkeypatch.setattr(os, "replace", refusing(os.replace))
     monkeypatch.setattr(os, "unlink", refusing(os.unlink))
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs `streamer ...` in the test's folder and returns its output. With `fails`, returns its one-line error."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments, fails=False):
+        monkeypatch.setattr("sys.argv", ["streamer", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        output = capsys.readouterr()
+        assert bool(stopped.value.code) == fails, stopped.value.code
+        if fails:
+            assert "\n" not in str(stopped.value.code)
+            return output.out + output.err + str(stopped.value.code)
+        return output.out + output.err
+
+    return command

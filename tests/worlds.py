@@ -101,3 +101,9 @@ def flip(location, offset):
     data = bytearray(location.read_bytes())
     data[offset] ^= 0x5A
     location.write_bytes(data)
+
+
+def files_in(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
+    }

@@ -98,6 +98,10 @@ def test_a_reader_sees_whole_commits_while_an_editor_writes_and_after_it_is_kill
 
 
 def test_a_flip_of_any_byte_gives_the_right_data_or_an_error(original):
+    def observe(folder):
+        with streamer.open_map(folder) as opened:
+            return opened.read_samples("h", 0, 0, FIELD, 2).tobytes(), opened.read_block("things", 1, 0).tobytes()
+
     right, field = observe(original), original / "fields" / "0_0.field"
     errors = 0
     for offset in range(field.stat().st_size):

@@ -1,0 +1,65 @@
+"""`streamer info`."""
+
+import json
+from contextlib import ExitStack
+from typing import Any
+
+import streamer
+from streamer.cli import options, outline, terminal
+from streamer.errors import StreamerError
+from streamer.formats import manifest
+from streamer.model.channels import Scene
+from streamer.model.keys import AssetKey, NodeKey
+from streamer.runtime import opening
+from streamer.runtime.reader import LocalReader
+
+
+def info(source: options.Source, as_json: options.AsJson = False) -> None:
+    """Describe a world: its channels, and how far each one reaches."""
+    with ExitStack() as cleanup:
+        reader = opening.local_reader(opening.Settings(source), cleanup)
+        opened = cleanup.enter_context(streamer.open_map(source))
+        described = json.loads(manifest.encode(reader.manifest))
+        for entry, channel in zip(described["channels"], reader.manifest.channels.values(), strict=True):
+            if isinstance(channel, Scene):
+                entry |= _count(reader, channel)
+            else:
+                entry["extent"] = opened.extent(channel.name)
+    if as_json:
+        print(json.dumps(described, indent=2))
+        return
+    block_size = described["block_size"]
+    terminal.say(f"{source}: blocks of {block_size:g} m")
+    terminal.table(
+        ([each["name"], each["kind"], _holds(each), _reach(each, block_size)] for each in described["channels"]),
+        ["channel", "kind", "holds", "contents"],
+    )
+
+
+def _count(reader: LocalReader, channel: Scene) -> dict[str, int]:
+    keys: set[object] = set()
+    for listing in outline.listings(reader, channel):
+        if isinstance(listing, StreamerError):
+            raise listing
+        keys.update(listing.keys)
+    return {
+        name: sum(isinstance(key, kind) for key in keys) for name, kind in (("nodes", NodeKey), ("assets", AssetKey))
+    }
+
+
+def _holds(entry: dict[str, Any]) -> str:
+    if entry["kind"] == "scene":
+        return str(entry["path"])
+    if entry["kind"] == "raster":
+        return f"{entry['samples']}×{entry['samples']}×{entry['bands']} {entry['dtype']} a block"
+    dtype = entry["dtype"]
+    return dtype if isinstance(dtype, str) else ", ".join(str(name) for name, *_ in dtype if name)
+
+
+def _reach(entry: dict[str, Any], block_size: float) -> str:
+    if entry["kind"] == "scene":
+        return f"{entry['nodes']:,} nodes, {entry['assets']:,} assets"
+    if entry["extent"] is None:
+        return "empty"
+    x0, z0, x1, z1 = (edge * block_size for edge in entry["extent"])
+    return f"x {x0:g} to {x1:g} m, z {z0:g} to {z1:g} m"

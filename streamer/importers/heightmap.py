@@ -1,0 +1,87 @@
+"""A heightmap as a raster channel, with its south-west corner on sample (0, 0)."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from streamer.errors import InvalidInputError
+from streamer.importers import height_files, voids
+from streamer.importers.destination import Destination, importing
+from streamer.model import checks
+from streamer.model.channels import Raster
+from streamer.model.grid import FIELD_BLOCKS, Array
+
+_VOID = -32768
+_NEW_BLOCK_SAMPLES = 4
+_BORDER = 2  # One sample closes the mesh, and a second gives its last row the same normals as the neighbour's first.
+
+
+class Imported(Struct, frozen=True):
+    width: int
+    depth: int
+    dtype: str
+    lowest: float
+    highest: float
+    voids: int
+
+
+def import_heightmap(
+    file: Path,
+    world: Path,
+    *,
+    channel: str,
+    spacing: float,
+    scale: float | None,
+    offset: float | None,
+    encoding: height_files.Encoding | None,
+    on_progress: Callable[[float], None],
+) -> Imported:
+    spacing = checks.number(spacing, "--spacing", 1e-3, 1e5)
+    heights = height_files.read(file, encoding)
+    holes = heights == _VOID
+    if count := int(holes.sum()):
+        if count == holes.size:
+            raise InvalidInputError(f"{file}: every sample is a void")
+        voids.fill(heights, holes)
+    if scale is not None or offset is not None:
+        heights = heights.astype(np.float32)
+        heights *= checks.number(1 if scale is None else scale, "--scale")
+        heights += checks.number(offset or 0, "--offset")
+    with importing(world, spacing * _NEW_BLOCK_SAMPLES) as destination:
+        _write(destination, _channel(destination, channel, heights, spacing), heights, on_progress)
+    depth, width = heights.shape
+    return Imported(width, depth, heights.dtype.name, float(heights.min()), float(heights.max()), count)
+
+
+def _channel(destination: Destination, name: str, heights: Array, spacing: float) -> Raster:
+    block_size = destination.editor.block_size
+    samples = round(block_size / spacing)
+    if not math.isclose(samples * spacing, block_size):
+        raise InvalidInputError(f"--spacing {spacing:g} does not divide this world's {block_size:g} m blocks")
+    existing = destination.existing(name)
+    if existing is None:
+        destination.editor.add_channel(new := Raster(name, heights.dtype, samples=samples, border=_BORDER))
+        return new
+    if isinstance(existing, Raster) and (existing.dtype, existing.samples, existing.bands) == (
+        heights.dtype,
+        samples,
+        1,
+    ):
+        return existing
+    raise InvalidInputError(
+        f'this world\'s channel "{name}" does not hold {heights.dtype} at a spacing of {spacing:g} m; '
+        "choose another name with --channel"
+    )
+
+
+def _write(destination: Destination, channel: Raster, heights: Array, on_progress: Callable[[float], None]) -> None:
+    step = FIELD_BLOCKS * channel.samples
+    for sz in range(0, len(heights), step):
+        strip = heights[sz : sz + step]
+        # The last blocks repeat the edge. Left to `fill`, a map of 2ⁿ+1 samples would end in a cliff.
+        whole_blocks = np.pad(strip, [(0, -length % channel.samples) for length in strip.shape], mode="edge")
+        destination.editor.write_samples(channel.name, 0, sz, whole_blocks)
+        on_progress((sz + len(strip)) / len(heights))

@@ -1,0 +1,107 @@
+"""A scene file as a channel, with the scenes and assets that it needs."""
+
+import json
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from streamer.errors import InvalidInputError, NotFoundError, StreamerError
+from streamer.formats import field, journal, manifest, scene_file, scene_tree
+from streamer.importers.destination import importing
+from streamer.model import limits, paths
+from streamer.model.channels import Scene
+from streamer.vfs import disk
+from streamer.vfs.files import Files, read_whole
+from streamer.vfs.mounts import VFS
+
+_GLB_JSON_LENGTH = struct.Struct("<12xI4x")
+
+
+class Imported(Struct, frozen=True):
+    path: str
+    nodes: int
+    copied: int
+    missing: list[str]
+
+
+def import_scene(file: Path, world: Path, *, channel: str, assets: Path | None) -> Imported:
+    """With `assets`, all of that folder comes in. Without, what the scene names is looked for around it."""
+    data = read_whole(disk.File.open(file), limits.SCENE_BYTES)
+    sources = {spec.source for spec in scene_file.parse(data, str(file)) if spec.source}
+    file = file.resolve()
+    root = assets.resolve() if assets else _likely_root(file, sources)
+    is_inside = file.is_relative_to(root) and not _is_reserved(file.relative_to(root).as_posix())
+    path = paths.file_path(file.relative_to(root).as_posix() if is_inside else f"scenes/{file.name}")
+    with VFS() as around, importing(world) as destination, VFS() as existing:
+        around.mount(root)
+        existing.mount(world)
+
+        def read(name: str) -> bytes:
+            if paths.fold(name) == paths.fold(path):
+                return data
+            return Files(around if around.exists(name) else existing).read(name, limits.SCENE_BYTES)
+
+        tree = scene_tree.load(path, read)
+        if tree.errors:
+            raise tree.errors[0]
+        named = sorted({name for name in tree.nodes.assets() if name})
+        wanted = _everything(root, world.resolve()) if assets else _with_companions(around, [*tree.files, *named])
+        found = {each.path for name in wanted if not _is_reserved(name) and (each := around._find(name))} - {path}
+        if root != world.resolve():
+            for name in sorted(found):
+                destination.write_file(name, around.read(name))
+        if file != world.resolve() / path:
+            destination.write_file(path, data)
+        if (current := destination.existing(channel)) is None:
+            destination.editor.add_channel(Scene(channel, path))
+        elif not (isinstance(current, Scene) and paths.fold(current.path) == paths.fold(path)):
+            raise InvalidInputError(f'this world already has a channel "{channel}"; choose another with --channel')
+        missing = [name for name in named if not existing.exists(name)]
+    return Imported(path, len(tree.nodes.names), len(found), missing)
+
+
+def _likely_root(file: Path, sources: set[str]) -> Path:
+    """Sources count from a project's root, and its scenes tend to lie a folder or two below that."""
+
+    def hits(folder: Path) -> int:
+        with VFS() as vfs:
+            vfs.mount(folder)
+            try:
+                return sum(map(vfs.exists, sorted(sources)[:100]))
+            except StreamerError:
+                return 0
+
+    return max(file.parents[:3], key=hits)
+
+
+def _is_reserved(path: str) -> bool:
+    folder, _, name = paths.fold(path).rpartition("/")
+    return paths.fold(path) in (manifest.PATH, journal.PATH) or (
+        folder == field.FOLDER and bool(field.field_named(name))
+    )
+
+
+def _everything(root: Path, world: Path) -> Iterator[str]:
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if not name.startswith(".") and Path(folder, name) != world]
+        yield from (Path(folder, name).relative_to(root).as_posix() for name in names if not name.startswith("."))
+
+
+def _with_companions(vfs: VFS, names: list[str]) -> Iterator[str]:
+    """Each file, and the buffers and textures of those that are glTF models."""
+    for name in names:
+        yield name
+        if name.lower().endswith((".gltf", ".glb")):
+            try:
+                data = vfs.read(name)
+                if data.startswith(b"glTF"):
+                    data = data[_GLB_JSON_LENGTH.size :][: _GLB_JSON_LENGTH.unpack_from(data)[0]]
+                model = json.loads(data)
+                uris = [each.get("uri", "data:") for each in model.get("buffers", []) + model.get("images", [])]
+                yield from [paths.beside(name, unquote(uri)) for uri in uris if not uri.startswith("data:")]
+            except (NotFoundError, ValueError, TypeError, AttributeError, RecursionError, struct.error):
+                continue  # Whether it is a sound model is for the game's decoder to say.

@@ -1,0 +1,38 @@
+"""Files written by earlier releases. They are never regenerated: each must open, whole, for ever."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streamer
+from tests import worlds
+
+GOLDEN = Path(__file__).parent / "golden"
+
+
+def check_world(source, play):
+    with streamer.open_map(source) as opened:
+        assert opened.block_size == 2 and list(opened.channels) == ["height", "colour", "plants", "objects"]
+        assert np.array_equal(opened.read_samples("height", -8, 0, 44, 8), worlds.heights(-8, 0, 44, 8))
+        assert opened.extent("height") == (-2, 0, 9, 2)
+        colour = opened.read_samples("colour", 0, 0, 2, 1)
+        assert np.array_equal(colour, [[[0.5, -np.inf], [np.nan, np.nan]]], equal_nan=True)
+        assert opened.read_block("plants", 3, 1).tolist() == [(6.5, 2.25, 1), (7, 3, 2)]
+        assert len(opened.read_block("plants", 4, 1)) == 0
+    game = play(source)
+    game.watch(0, 0, 50)
+    game.settle()
+    lamp = game.shown[streamer.NodeKey("objects", "lamp")]
+    assert (lamp.asset, lamp.node.parent.name, lamp.node.properties) == (b"a lamp", "table", {"Lumens": 400})
+    padded = game.shown[streamer.ChunkKey("height", 0, 0)].chunk.padded
+    assert np.array_equal(padded[1:9], worlds.heights(-1, 0, 34, 8)) and not game.failures
+
+
+@pytest.mark.parametrize("name", ["world-1", "world-1-mid-commit"])
+def test_an_editable_world_opens_and_can_be_edited(play, tmp_path, name):
+    check_world(GOLDEN / name, play)
+    with streamer.edit(shutil.copytree(GOLDEN / name, tmp_path / "w")) as editor:
+        editor.write_block("plants", 9, 9, [(0, 0, 0)])
+    check_world(tmp_path / "w", play)
