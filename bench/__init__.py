@@ -1,0 +1,1 @@
+"""Benchmarks, through the public interface only. Run them all with `python -m bench`."""

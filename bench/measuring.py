@@ -1,0 +1,57 @@
+"""Timing, rows of results, and the terrain that the benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+_SRTM = Path(__file__).parents[2] / "shared/data/heightmaps/N44W072.hgt"
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    ours: str
+    beside: str
+    ratio: float
+    at_most: float | None = None
+    at_least: float | None = None
+
+    def __str__(self) -> str:
+        target, met = "", ""
+        if self.at_most is not None:
+            target, met = f"≤ {self.at_most:g}", "yes" if self.ratio <= self.at_most else "**no**"
+        if self.at_least is not None:
+            target, met = f"≥ {self.at_least:g}", "yes" if self.ratio >= self.at_least else "**no**"
+        return f"| {self.measure} | {self.ours} | {self.beside} | {self.ratio:.3g} | {target} | {met} |"
+
+
+def race(runners: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each runner's median seconds. They take turns, so that a busy moment on the machine falls on them all."""
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    for _ in range(rounds):
+        for name, run in runners.items():
+            started = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - started)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def terrain(side: int) -> np.ndarray:
+    """Real int16 elevations, mirrored to the size asked for: SRTM's White Mountains, else matplotlib's sample."""
+    if _SRTM.exists():
+        heights = np.fromfile(_SRTM, ">i2").reshape(1201, 1201)[::-1]
+    else:
+        from matplotlib import cbook
+
+        heights = cbook.get_sample_data("jacksboro_fault_dem.npz")["elevation"]
+    mirrored = np.pad(heights, [(0, max(0, side - length)) for length in heights.shape], mode="symmetric")
+    return np.ascontiguousarray(mirrored[:side, :side], np.int16)

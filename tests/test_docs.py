@@ -1,0 +1,17 @@
+"""The code that the manual shows runs."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/maps.md"])
+def test_whole_programs_run(page, town, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    programs = re.findall(r"```python\n(import .*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert programs
+    for program in programs:
+        exec(program.replace('"demo-world"', repr(str(town))), {})
