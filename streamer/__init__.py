@@ -8,7 +8,9 @@ from streamer.errors import (
     LockedError,
     NotFoundError,
     StreamerError,
+    WrongKeyError,
 )
+from streamer.maps.build import build
 from streamer.maps.editor import Editor, create, edit
 from streamer.maps.map import Map, open_map
 from streamer.model.areas import Circle, Rect
@@ -26,6 +28,7 @@ from streamer.model.events import (
 )
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey, SceneKey
 from streamer.model.nodes import Node
+from streamer.packs.pack import Pack
 from streamer.runtime.decoders import AssetFile
 from streamer.runtime.opening import open, open_async
 from streamer.runtime.window import Hold, Window
@@ -60,6 +63,7 @@ __all__ = [
     "NodeLoaded",
     "NodeUnloaded",
     "NotFoundError",
+    "Pack",
     "Raster",
     "Records",
     "Rect",
@@ -69,6 +73,8 @@ __all__ = [
     "StreamerError",
     "Window",
     "World",
+    "WrongKeyError",
+    "build",
     "create",
     "edit",
     "open",

@@ -22,6 +22,10 @@ class CorruptDataError(StreamerError):
     """Stored bytes are not the ones that were written."""
 
 
+class WrongKeyError(StreamerError):
+    """The pack is encrypted, and the key is missing or is another one."""
+
+
 class LockedError(StreamerError):
     """Someone else is writing."""
 

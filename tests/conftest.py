@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import streamer
 from streamer.cli.main import main
 from tests import worlds
 from tests.game import Game
@@ -28,10 +29,16 @@ def town_folder(tmp_path_factory):
     return worlds.make_town(tmp_path_factory.mktemp("town"))
 
 
-@pytest.fixture
-def town(town_folder):
-    """A world that tests only read."""
-    return town_folder
+@pytest.fixture(scope="session")
+def town_pack(town_folder, tmp_path_factory):
+    streamer.build(town_folder, pack := tmp_path_factory.mktemp("built") / "town.pak")
+    return pack
+
+
+@pytest.fixture(params=["folder", "pack"])
+def town(request):
+    """A world that tests only read, in each form."""
+    return request.getfixturevalue(f"town_{request.param}")
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from streamer.vfs import disk
+from streamer.storage import disk
 
 
 class Inode:

@@ -36,3 +36,15 @@ def test_an_editable_world_opens_and_can_be_edited(play, tmp_path, name):
     with streamer.edit(shutil.copytree(GOLDEN / name, tmp_path / "w")) as editor:
         editor.write_block("plants", 9, 9, [(0, 0, 0)])
     check_world(tmp_path / "w", play)
+
+
+@pytest.mark.parametrize(("name", "key"), [("world-1.pak", None), ("world-1-encrypted.pak", worlds.KEY)], ids=str)
+def test_a_built_world_opens_and_takes_its_patch(play, command, tmp_path, name, key):
+    with streamer.VFS() as vfs:
+        vfs.mount(shutil.copy(GOLDEN / name, tmp_path / "w.pak"), encryption_key=key)
+        check_world(vfs, play)
+        assert vfs.read("long.txt") == b"over one segment\n" * 70_000
+        (tmp_path / "key").write_bytes(worlds.KEY)
+        command("pack", "apply", "w.pak", GOLDEN / "world-1.patch", *(["--key-file", "key"] if key else []))
+        assert vfs.read("long.txt") == b"over one segment\n" * 70_000 + b"and patched"
+        check_world(vfs, play)

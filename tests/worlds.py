@@ -8,6 +8,7 @@ import numpy as np
 
 import streamer
 
+KEY = bytes(range(32))
 CHUNK_M = 32
 TOWN_M = 320  # It runs from -320 to 320 on both axes.
 PLANT = np.dtype([("x", "<f4"), ("z", "<f4"), ("kind", "u1")])
@@ -24,6 +25,18 @@ def write_files(folder, files):
         location.parent.mkdir(parents=True, exist_ok=True)
         location.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
     return folder
+
+
+def make_pack(location, files, key=None):
+    with streamer.Pack.create(location, encryption_key=key) as pack:
+        for name, data in files.items():
+            pack.write(name, data)
+    return location
+
+
+def contents_of(location, key=None):
+    with streamer.Pack.open(location, encryption_key=key) as pack:
+        return {name: pack.read(name) for name in pack.names()}
 
 
 def scene_of(*nodes):

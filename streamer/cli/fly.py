@@ -30,6 +30,7 @@ def fly(
     bandwidth_mbit: Annotated[float | None, typer.Option(help="Limit the source's speed.")] = None,
     as_json: options.AsJson = False,
     plot_file: Annotated[Path | None, typer.Option("--plot", help="Draw the flight to this PNG file.")] = None,
+    key_file: options.KeyFile = None,
 ) -> None:
     """Play a headless 60 Hz game through a world, and report how smoothly it streamed."""
     checks.number(radius, "--radius", 0, math.inf)
@@ -45,7 +46,7 @@ def fly(
         seconds = way.length_m / speed + flight.FRAME_S if way and way.length_m and speed else _TOUR_S
     checks.number(seconds, "--seconds", 0, _LONGEST_S)
 
-    settings = plain = opening.Settings(source, scene)
+    settings = plain = opening.Settings(source, scene, encryption_key=options.key_in(key_file))
     if latency_ms or bandwidth_mbit:
         settings = replace(settings, wrap_reader=lambda reader: SlowLink(reader, latency_ms, bandwidth))
     world = outline.outline(plain)

@@ -14,11 +14,12 @@ from streamer.runtime import opening
 from streamer.runtime.reader import LocalReader
 
 
-def info(source: options.Source, as_json: options.AsJson = False) -> None:
+def info(source: options.Source, as_json: options.AsJson = False, key_file: options.KeyFile = None) -> None:
     """Describe a world: its channels, and how far each one reaches."""
+    key = options.key_in(key_file)
     with ExitStack() as cleanup:
-        reader = opening.local_reader(opening.Settings(source), cleanup)
-        opened = cleanup.enter_context(streamer.open_map(source))
+        reader = opening.local_reader(opening.Settings(source, encryption_key=key), cleanup)
+        opened = cleanup.enter_context(streamer.open_map(source, encryption_key=key))
         described = json.loads(manifest.encode(reader.manifest))
         for entry, channel in zip(described["channels"], reader.manifest.channels.values(), strict=True):
             if isinstance(channel, Scene):

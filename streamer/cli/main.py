@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from streamer.cli import demo, fly, imports, info, terminal
+from streamer.cli import demo, fly, imports, info, packs, release, terminal
 from streamer.errors import StreamerError
 
 app = typer.Typer(
@@ -19,7 +19,10 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(fly.fly)
 app.command()(info.info)
+app.command()(release.build)
+app.command()(release.verify)
 app.add_typer(imports.app, name="import")
+app.add_typer(packs.app, name="pack")
 
 
 def main() -> None:

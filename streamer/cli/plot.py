@@ -46,7 +46,7 @@ def _map(settings: opening.Settings, ground: streamer.Raster | None, flight: Fli
     frame = _frame(flight)
     picture = Image.new("RGB", (_MAP, _MAP), relief.NOTHING)
     if ground is not None:
-        with streamer.open_map(settings.source) as opened:
+        with streamer.open_map(settings.source, encryption_key=settings.encryption_key) as opened:
             picture = Image.fromarray(relief.render(opened, ground, frame))
     chunks = [each for each in flight.shown.values() if isinstance(each, streamer.Chunk)]
     floor = [each for each in chunks if ground is None or each.key.channel == ground.name]

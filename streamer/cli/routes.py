@@ -9,8 +9,8 @@ from streamer.errors import InvalidInputError
 from streamer.formats import json_text
 from streamer.model import checks, limits
 from streamer.model.grid import Array
-from streamer.vfs import disk
-from streamer.vfs.files import read_whole
+from streamer.storage import disk
+from streamer.storage.blobs import read_whole
 
 _EXAMPLE = '[[0, 0], [500, 0], "teleport", [0, 900], [500, 900]]'
 

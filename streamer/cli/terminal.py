@@ -19,7 +19,11 @@ def say(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    print(printable(f"warning: {text}"), file=sys.stderr)
+    complain(f"warning: {text}")
+
+
+def complain(text: str) -> None:
+    print(printable(text), file=sys.stderr)
 
 
 def table(rows: Iterable[Sequence[str]], headings: Sequence[str] = ()) -> None:

@@ -29,6 +29,7 @@ HEADER_BYTES = frames.SEAL_BYTES + _HEADER.size
 _NAME = re.compile(r"(0|-?[1-9][0-9]*)_(0|-?[1-9][0-9]*)\.field", re.IGNORECASE)
 _MASK_BYTES = FIELD_BLOCKS**2 // 8
 
+MaskBytes: TypeAlias = Annotated[bytes, Meta(min_length=_MASK_BYTES, max_length=_MASK_BYTES)]
 _Count: TypeAlias = Annotated[int, Meta(ge=1, lt=2**32)]
 Run: TypeAlias = tuple[_Count, _Count]
 """A first cluster and a number of clusters."""
@@ -56,12 +57,11 @@ class Layer(Struct, frozen=True, array_like=True):
     """One channel's part of a field. Chunks are numbered row by row."""
 
     layout: str
-    present: Annotated[bytes, Meta(min_length=_MASK_BYTES, max_length=_MASK_BYTES)]
+    present: MaskBytes
     chunks: dict[int, Extent]
 
     def mask(self) -> Mask:
-        bits = np.unpackbits(np.frombuffer(self.present, np.uint8), bitorder="little")
-        return bits.view(bool).reshape(FIELD_BLOCKS, FIELD_BLOCKS)
+        return decode_mask(self.present)
 
 
 Index: TypeAlias = dict[str, Layer]
@@ -97,6 +97,15 @@ def path_of(field: Cell) -> str:
 def field_named(file_name: str) -> Cell | None:
     match = _NAME.fullmatch(file_name)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def encode_mask(mask: Mask) -> bytes:
+    return np.packbits(mask, bitorder="little").tobytes()
+
+
+def decode_mask(data: bytes) -> Mask:
+    bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
+    return bits.view(bool).reshape(FIELD_BLOCKS, FIELD_BLOCKS)
 
 
 def decode_header(data: bytes, field: Cell, name: str) -> Header:
@@ -136,8 +145,7 @@ def rewrite(field: Cell, header: Header | None, index: Index, changes: Mapping[s
                 chunks[number] = Extent(len(frame.data), frame.plain_bytes, frames.digest(frame.data), runs)
                 writes += _pieces(frame.data, runs)
         if chunks:
-            present = np.packbits(change.mask, bitorder="little").tobytes()
-            index[name] = Layer(change.layout, present, dict(sorted(chunks.items())))
+            index[name] = Layer(change.layout, encode_mask(change.mask), dict(sorted(chunks.items())))
     encoded = msgspec.msgpack.encode(dict(sorted(index.items())))
     run = free.take_together(_clusters(len(encoded)))
     writes += _pieces(encoded, (run,))

@@ -61,8 +61,8 @@ def unpack(data: Bytes, kind: type[_T], what: str) -> _T:
 class Inflater:
     """Decompresses zstd frames whose size is known. For one thread."""
 
-    def __init__(self) -> None:
-        self._context = zstandard.ZstdDecompressor()
+    def __init__(self, dictionary: zstandard.ZstdCompressionDict | None = None) -> None:
+        self._context = zstandard.ZstdDecompressor(dictionary)
 
     def inflate(self, frame: Bytes, size_bytes: int, what: str) -> bytes:
         try:

@@ -17,13 +17,13 @@ from streamer.model.node_table import NodeTable
 _PAGE_NODES = 2048
 _COARSER = 8
 
-PageId: TypeAlias = tuple[int, ...]
+PageId: TypeAlias = tuple[int, int, int, int]
 
 
 class ScenePage(Struct, frozen=True):
     id: PageId
     """The grid's level, the square's x and z, and a number among the pages of a crowded square."""
-    ground: tuple[float, ...]
+    ground: tuple[float, float, float, float]
     """The x0, z0, x1 and z1 around its own nodes, in metres."""
     nodes: NodeTable
 
@@ -41,8 +41,9 @@ def split(nodes: NodeTable, block_size: float) -> Iterator[ScenePage]:
     starts = np.flatnonzero(np.diff(squares[:, order]).any(axis=0)) + 1
     for rows in np.split(order, starts):
         for number, part in enumerate(_halves(rows, centres)):
-            box = (*ground[:2, part].min(axis=1).tolist(), *ground[2:, part].max(axis=1).tolist())
-            yield ScenePage((*squares[:, rows[0]].tolist(), number), box, nodes.with_ancestors(part))
+            (x0, z0), (x1, z1) = ground[:2, part].min(axis=1).tolist(), ground[2:, part].max(axis=1).tolist()
+            level, x, z = squares[:, rows[0]].tolist()
+            yield ScenePage((level, x, z, number), (x0, z0, x1, z1), nodes.with_ancestors(part))
 
 
 def _halves(rows: Array, centres: Array) -> Iterator[Array]:

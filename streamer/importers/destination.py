@@ -10,7 +10,7 @@ from streamer.errors import os_errors
 from streamer.formats import manifest
 from streamer.maps import editor
 from streamer.model.channels import Channel
-from streamer.vfs import disk
+from streamer.storage import disk
 from streamer.vfs.folder import Folder
 
 

@@ -14,8 +14,9 @@ from streamer.formats import field, journal, manifest, scene_file, scene_tree
 from streamer.importers.destination import importing
 from streamer.model import limits, paths
 from streamer.model.channels import Scene
-from streamer.vfs import disk
-from streamer.vfs.files import Files, read_whole
+from streamer.storage import disk
+from streamer.storage.blobs import read_whole
+from streamer.vfs.files import Files
 from streamer.vfs.mounts import VFS
 
 _GLB_JSON_LENGTH = struct.Struct("<12xI4x")

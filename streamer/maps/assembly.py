@@ -1,23 +1,26 @@
 """Stored blocks put together into what callers ask for: rectangles of samples, and chunks with borders."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from streamer.errors import StreamerError, is_passing
 from streamer.formats import chunk_codec
-from streamer.maps.store import Outcomes, Store, checked
+from streamer.maps.outcomes import Outcomes, checked
 from streamer.model import grid
 from streamer.model.channels import Raster, Records, Stored, chunk_side, shape_of
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Array, Cell
 
+_Load: TypeAlias = Callable[[Stored, Sequence[Cell]], Outcomes[Blocks]]
 
-def read_samples(store: Store, channel: Raster, sx: int, sz: int, width: int, depth: int) -> Array:
+
+def read_samples(load: _Load, channel: Raster, sx: int, sz: int, width: int, depth: int) -> Array:
     side = chunk_side(channel)
     samples = filled(channel, depth, width)
-    for cell, blocks in checked(store.load(channel, list(grid.cells_under(sx, sz, width, depth, side)))).items():
+    for cell, blocks in checked(load(channel, list(grid.cells_under(sx, sz, width, depth, side)))).items():
         in_chunk, in_samples = grid.overlap(cell, side, sx, sz, width, depth)
         samples[in_samples] = blocks.data[in_chunk]
     return samples
@@ -27,15 +30,15 @@ def filled(channel: Raster, depth: int, width: int) -> Array:
     return np.full(shape_of(channel, depth, width), np.array(channel.fill, channel.dtype))
 
 
-def load_padded(store: Store, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
-    """Like `store.load`, but each raster square comes with the channel's border around it."""
+def load_padded(load: _Load, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
+    """Chunks, with each raster's border taken from its neighbours."""
     if isinstance(channel, Records) or not channel.border:
-        return store.load(channel, chunks)
+        return load(channel, chunks)
     side, border = chunk_side(channel), channel.border
     reach = -(-border // side)
     steps = [(dx, dz) for dz in range(-reach, reach + 1) for dx in range(-reach, reach + 1)]
     around = {(cx, cz): [(cx + dx, cz + dz) for dx, dz in steps] for cx, cz in chunks}
-    loaded = store.load(channel, list(set(itertools.chain.from_iterable(around.values()))))
+    loaded = load(channel, list(set(itertools.chain.from_iterable(around.values()))))
     good = {cell: each for cell, each in loaded.items() if isinstance(each, Blocks)}
     found: Outcomes[Blocks] = {cell: loaded[cell] for cell in chunks if cell in loaded}
     inner = [cell for cell in found if cell in good]

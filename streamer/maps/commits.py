@@ -19,12 +19,13 @@ from streamer.errors import StreamerError
 from streamer.formats import chunk_codec, field, frames, journal, manifest
 from streamer.formats.field import Frame, LayerChange, Rewrite
 from streamer.maps.edits import EditedStore
-from streamer.maps.field_store import FieldState, FieldStore, layer_of
-from streamer.maps.store import checked
+from streamer.maps.field_reader import FieldState, layer_of
+from streamer.maps.field_store import FieldStore
+from streamer.maps.outcomes import checked
 from streamer.model import grid, limits
 from streamer.model.channels import Channel, Scene, Stored, check_bytes, field_chunks
 from streamer.model.grid import FIELD_BLOCKS, Cell
-from streamer.vfs import disk
+from streamer.storage import disk
 from streamer.vfs.folder import Folder
 
 

@@ -8,15 +8,16 @@ from types import TracebackType
 from numpy.typing import ArrayLike
 
 from streamer.errors import InvalidInputError, NotFoundError, StreamerError
-from streamer.formats import field, manifest
+from streamer.formats import built, field, manifest
 from streamer.maps import commits, edits
 from streamer.maps.field_store import FieldStore
 from streamer.maps.map import Map, sample_origin
 from streamer.model import channels as channel_model
 from streamer.model import checks
 from streamer.model.channels import Channel
-from streamer.vfs import disk, locks, mounts
-from streamer.vfs.files import Files
+from streamer.storage import disk, locks
+from streamer.vfs import mounts
+from streamer.vfs.files import Files, MountFiles
 from streamer.vfs.folder import Folder
 
 PRIVATE_FOLDER = ".streamer"
@@ -32,7 +33,8 @@ class Editor(Map):
     def __init__(self, folder: Folder, cleanup: ExitStack) -> None:
         self._folder = folder
         files = Files(mounts.mounted(folder.name, cleanup))
-        commits.recover(folder, FieldStore(files))
+        self._fields = FieldStore(MountFiles(files, files.mounts()[0]))
+        commits.recover(folder, self._fields)
         super().__init__(files, cleanup)
         self._committed_manifest = self._manifest
         self._store = self._edited = edits.EditedStore(self._fields)
@@ -99,10 +101,10 @@ class Editor(Map):
         """Only this editor adds channels."""
 
 
-def create(folder: mounts.Location, channels: Iterable[Channel], *, block_size: float = 4.0) -> Editor:
+def create(folder: disk.Location, channels: Iterable[Channel], *, block_size: float = 4.0) -> Editor:
     """Start a world in a folder, which may already hold scenes and assets but not another world."""
     new = manifest.make(block_size, channels)
-    location = mounts.location_of(folder)
+    location = disk.location_of(folder)
     if location.exists() and not location.is_dir():
         raise InvalidInputError(f"{location} is a file, not a folder")
     disk.make_folder(location)
@@ -114,15 +116,19 @@ def create(folder: mounts.Location, channels: Iterable[Channel], *, block_size: 
         return Editor(volume, cleanup)
 
 
-def edit(folder: mounts.Location) -> Editor:
+def edit(folder: disk.Location) -> Editor:
     """Open a world's folder for changes. Raises `LockedError` if another editor has it."""
-    location = mounts.location_of(folder)
-    if location.is_file():
-        raise InvalidInputError(f"{location} is a file; only a world's folder can be edited")
+    with ExitStack() as cleanup:
+        return Editor(_lock(editable_folder(folder), cleanup), cleanup)
+
+
+def editable_folder(folder: disk.Location) -> Path:
+    location = disk.location_of(folder)
+    if location.is_file() or (location / built.FOLDER).exists():
+        raise InvalidInputError(f"{location} is not an editable world; use the folder that it was built from")
     if not location.is_dir() or Folder(location).find(manifest.PATH) is None:
         raise NotFoundError(f"{location} is not a world: it has no {manifest.PATH}")
-    with ExitStack() as cleanup:
-        return Editor(_lock(location, cleanup), cleanup)
+    return location
 
 
 def _lock(location: Path, cleanup: ExitStack) -> Folder:

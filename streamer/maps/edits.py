@@ -11,7 +11,8 @@ import numpy as np
 
 from streamer.errors import InvalidInputError, StreamerError
 from streamer.maps import assembly
-from streamer.maps.store import Contents, Outcomes, Store, checked
+from streamer.maps.outcomes import Outcomes, checked
+from streamer.maps.store import Contents, Store
 from streamer.model import checks, grid, limits
 from streamer.model.channels import Raster, Records, Stored, check_bytes, chunk_side, field_chunks, shape_of
 from streamer.model.chunks import Blocks
@@ -69,7 +70,7 @@ class Edit:
         return Blocks(present, np.ndarray(len(data) // width, self.channel.dtype, data), counts)
 
 
-class EditedStore:
+class EditedStore(Store):
     """A store with edits laid over it. For one thread."""
 
     def __init__(self, base: Store) -> None:

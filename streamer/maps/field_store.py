@@ -1,138 +1,65 @@
-"""Reading an editable map while someone else may be committing to it, with no lock.
+"""An editable map in a mount, read while someone else may be committing to it, with no lock.
 
 A reader takes the headers of the fields that it needs, then the journal, then the headers again. If none moved,
 they held at the moment of the journal, and with the journal's previous headers laid over them they are one commit.
-Later commits may reuse that commit's clusters under us; a checksum then fails, and the reader starts again, keeping
-the frames that it has verified. Only a failure under headers that did not move is damage.
-
-Files are opened for one use and closed, because Windows cannot replace an open file and git will want to.
 """
 
-import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from typing import TypeAlias, TypeVar
 
-import numpy as np
-from msgspec import Struct
+from streamer.errors import NotFoundError, StreamerError
+from streamer.formats import field, journal, manifest
+from streamer.maps.field_reader import PATIENCE_S, FieldReader, Headers, same_headers
+from streamer.maps.store import MountStore
+from streamer.model import limits
+from streamer.model.grid import Cell
+from streamer.storage.blobs import Blob, read_whole
+from streamer.vfs.files import MountFiles
 
-from streamer.errors import CorruptDataError, InvalidInputError, LockedError, NotFoundError, StreamerError, passing
-from streamer.formats import chunk_codec, field, frames, journal, manifest
-from streamer.formats.field import Extent, Header, Index, Layer
-from streamer.maps.store import Contents, Outcomes
-from streamer.model import grid, limits
-from streamer.model.channels import Records, Stored, field_chunks
-from streamer.model.chunks import Blocks
-from streamer.model.grid import Cell, Mask
-from streamer.vfs import blobs
-from streamer.vfs.files import Files, read_whole
-
-_T = TypeVar("_T")
-_Headers: TypeAlias = dict[Cell, bytes | StreamerError]
-
-_PATIENCE_S = 10.0
-_CACHED_INDEXES = 128
 _KNOWN_HEADERS = 4096
 _UNKNOWN = b"unknown"
-_DECODE_BYTES = 4 * limits.MIB
 
 
-class FieldState(Struct, frozen=True):
-    """One field at one commit."""
-
-    name: str
-    header_bytes: bytes
-    header: Header
-    index: Index
-
-
-class _Plain(Struct, frozen=True):
-    """A chunk that is decompressed but not yet decoded."""
-
-    data: bytes
-    present: Mask
-    what: str
-
-
-class FieldStore:
-    def __init__(self, files: Files) -> None:
+class FieldStore(FieldReader, MountStore):
+    def __init__(self, files: MountFiles) -> None:
+        super().__init__(files.name)
         self._files = files
         self._committed: dict[Cell, bytes | StreamerError | None] = {}
-        # Keyed by the header's bytes, which hold the index's checksum, so an entry is never out of date.
-        self._state = functools.lru_cache(_CACHED_INDEXES)(self._read_state)
+
+    def has_map(self) -> bool:
+        return self._files.has_folder(field.FOLDER)
+
+    def has_field(self, cell: Cell) -> bool:
+        return bool(self.committed_headers([cell]))
 
     def manifest(self) -> manifest.Manifest | None:
         """None if there is no world.json."""
         while True:
             data = self._manifest_bytes()
-            previous = self.journal().manifest
+            previous = self.journal().manifest if data else None
             if data == self._manifest_bytes():
                 data = previous or data
                 return None if data is None else manifest.decode(data, f"{self._files.name}: {manifest.PATH}")
 
     def journal(self) -> journal.Journal:
-        blob = self._files.open_if_present(journal.PATH)
+        blob = self._files.open(journal.PATH)
         return journal.decode(read_whole(blob, limits.CHUNK_BYTES), blob.name) if blob else journal.Journal()
 
     def fields(self) -> list[Cell]:
         return sorted(filter(None, map(field.field_named, self._files.listdir(field.FOLDER))))
 
-    def states(self, fields: Sequence[Cell] | None) -> Outcomes[FieldState]:
-        return self._at_one_commit(fields, self._states)
-
-    def contents(self, channel: Stored, fields: Sequence[Cell] | None) -> Outcomes[Contents]:
-        found: Outcomes[Contents] = {}
-        for cell, state in self.states(fields).items():
-            try:
-                if (layer := layer_of(state, channel)) is not None:
-                    chunk_bytes = np.zeros(field_chunks(channel) ** 2, np.int64)
-                    chunk_bytes[list(layer.chunks)] = [extent.plain_bytes for extent in layer.chunks.values()]
-                    found[cell] = Contents(layer.mask(), chunk_bytes.reshape(field_chunks(channel), -1))
-            except StreamerError as error:
-                found[cell] = error
-        return found
-
-    def load(self, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
-        groups = grid.by_square(chunks, field_chunks(channel))
-        verified: dict[int, bytes] = {}
-
-        def read(headers: _Headers) -> Outcomes[_Plain]:
-            found: Outcomes[_Plain] = {}
-            for cell, state in self._states(headers).items():
-                try:
-                    found |= self._read_chunks(channel, cell, state, groups[cell], verified)
-                except StreamerError as error:
-                    found |= dict.fromkeys(groups[cell], error)
-            return found
-
-        plain = self._at_one_commit(list(groups), read)
-        verified.clear()
-        return _decode(channel, plain)
-
-    def _at_one_commit(self, fields: Sequence[Cell] | None, read: Callable[[_Headers], Outcomes[_T]]) -> Outcomes[_T]:
-        headers = self._committed_headers(fields)
-        deadline = time.monotonic() + _PATIENCE_S
-        while True:
-            found = read(headers)
-            if not any(isinstance(outcome, StreamerError) for outcome in found.values()):
-                return found
-            headers, tried = self._committed_headers(fields), headers
-            if _same(headers, tried):
-                return found
-            self._check_deadline(deadline)
-
-    def _committed_headers(self, fields: Sequence[Cell] | None) -> _Headers:
+    def committed_headers(self, fields: Sequence[Cell] | None) -> Headers:
         known = [self._committed.get(cell, _UNKNOWN) for cell in fields or ()]
         headers = self._headers(fields)
         # Headers that were committed before this call began, and are still there, all held when it began.
         if fields is not None and known == list(map(headers.get, fields)):
             return headers
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + PATIENCE_S
         while True:
             previous = self.journal().headers()
             headers, before = self._headers(fields), headers
-            if _same(headers, before):
+            if same_headers(headers, before):
                 break
             self._check_deadline(deadline)
         for cell in previous.keys() & headers.keys():
@@ -145,117 +72,22 @@ class FieldStore:
         self._committed.update({cell: headers.get(cell) for cell in fields or ()})
         return headers
 
-    def _check_deadline(self, deadline: float) -> None:
-        if time.monotonic() > deadline:
-            raise passing(LockedError(f"{self._files.name}: the map keeps changing faster than it can be read"))
-
-    def _headers(self, fields: Sequence[Cell] | None) -> _Headers:
-        headers: _Headers = {}
+    def _headers(self, fields: Sequence[Cell] | None) -> Headers:
+        headers: Headers = {}
         for cell in self.fields() if fields is None else fields:
             try:
-                if (blob := self._files.open_if_present(field.path_of(cell))) is not None:
+                if (blob := self._files.open(field.path_of(cell))) is not None:
                     with closing(blob):
                         headers[cell] = blob.read(0, field.HEADER_BYTES)
             except StreamerError as error:
                 headers[cell] = error
         return headers
 
-    def _states(self, headers: _Headers) -> Outcomes[FieldState]:
-        states: Outcomes[FieldState] = {}
-        for cell, header in headers.items():
-            try:
-                states[cell] = header if isinstance(header, StreamerError) else self._state(cell, header)
-            except StreamerError as error:
-                states[cell] = error
-        return states
-
-    def _read_state(self, cell: Cell, header_bytes: bytes) -> FieldState:
-        with closing(self._files.open(field.path_of(cell))) as blob:
-            header = field.decode_header(header_bytes, cell, blob.name)
-            data = blob.read(header.index_cluster * field.CLUSTER_BYTES, min(header.index_bytes, blob.size_bytes()))
-            return FieldState(blob.name, header_bytes, header, field.decode_index(data, header, blob.name))
-
-    def _read_chunks(
-        self, channel: Stored, cell: Cell, state: FieldState | StreamerError, chunks: list[Cell], kept: dict[int, bytes]
-    ) -> Outcomes[_Plain]:
-        if (layer := layer_of(state, channel)) is None:
-            return {}
-        side = field_chunks(channel)
-        numbered = ((chunk, layer.chunks.get(chunk[1] % side * side + chunk[0] % side)) for chunk in chunks)
-        extents = {chunk: extent for chunk, extent in numbered if extent is not None}
-        name, fresh = self._read_frames(
-            cell, {each.digest: each for each in extents.values() if each.digest not in kept}
-        )
-        masks, inflater = grid.split_squares(layer.mask(), channel.chunk_blocks), frames.Inflater()
-        found: Outcomes[_Plain] = {}
-        for (cx, cz), extent in extents.items():
-            what = f'{name}: chunk ({cx}, {cz}) of "{channel.name}"'
-            try:
-                if extent.digest not in kept:
-                    frames.check(fresh[extent.digest], extent.size_bytes, extent.digest, what)
-                    kept[extent.digest] = fresh[extent.digest]
-                size_bytes = extent.plain_bytes if isinstance(channel, Records) else chunk_codec.raster_bytes(channel)
-                data = inflater.inflate(kept[extent.digest], size_bytes, what)
-                found[cx, cz] = _Plain(data, masks[cz % side, cx % side], what)
-            except CorruptDataError as error:
-                found[cx, cz] = error
-        return found
-
-    def _read_frames(self, cell: Cell, extents: dict[int, Extent]) -> tuple[str, dict[int, bytes]]:
-        pieces = [list(field.ranges_of(extent.runs, extent.size_bytes)) for extent in extents.values()]
-        with closing(self._files.open(field.path_of(cell))) as blob:
-            end = blob.size_bytes()
-            ranges = [(offset, max(0, min(length, end - offset))) for each in pieces for offset, length in each]
-            parts = iter(blobs.read_ranges(blob, ranges, field.CLUSTER_BYTES))
-        joined = [b"".join([next(parts) for _ in each]) for each in pieces]
-        return blob.name, dict(zip(extents, joined, strict=True))
+    def _open(self, cell: Cell) -> Blob:
+        if (blob := self._files.open(field.path_of(cell))) is None:
+            raise NotFoundError(f"{self._name}: {field.path_of(cell)} was removed while it was being read")
+        return blob
 
     def _manifest_bytes(self) -> bytes | None:
-        try:
-            return self._files.read(manifest.PATH, limits.MANIFEST_BYTES)
-        except NotFoundError:
-            return None
-
-
-def layer_of(state: FieldState | StreamerError, channel: Stored) -> Layer | None:
-    """A field's part of a channel, once it is sure to mean what world.json says."""
-    if isinstance(state, StreamerError):
-        raise state
-    layer = state.index.get(channel.name)
-    if layer is None:
-        return None
-    if layer.layout != (layout := manifest.layout_of(channel)):
-        raise InvalidInputError(
-            f'{state.name}: channel "{channel.name}" was written as {layer.layout}, but {manifest.PATH} now says '
-            f"{layout}; change it back, and copy the data into a new channel instead"
-        )
-    if not 0 <= min(layer.chunks, default=0) <= max(layer.chunks, default=0) < field_chunks(channel) ** 2:
-        raise CorruptDataError(f"{state.name}: the index is damaged: it names a chunk outside the field")
-    return layer
-
-
-def _same(these: _Headers, those: _Headers) -> bool:
-    return these.keys() == those.keys() and all(
-        header == those[cell] or not (isinstance(header, bytes) or isinstance(those[cell], bytes))
-        for cell, header in these.items()
-    )
-
-
-def _decode(channel: Stored, found: Outcomes[_Plain]) -> Outcomes[Blocks]:
-    decoded: Outcomes[Blocks] = {cell: each for cell, each in found.items() if isinstance(each, StreamerError)}
-    good = [(cell, each) for cell, each in found.items() if isinstance(each, _Plain)]
-    found.clear()
-    if isinstance(channel, Records):
-        for cell, each in good:
-            try:
-                decoded[cell] = chunk_codec.decode_records(channel, each.data, each.present, each.what)
-            except CorruptDataError as error:
-                decoded[cell] = error
-        return decoded
-    step = max(1, _DECODE_BYTES // chunk_codec.raster_bytes(channel))
-    while good:
-        batch, good[-step:] = good[-step:], []  # Each batch's bytes go as its samples come.
-        present = np.array([each.present for _, each in batch])
-        squares = chunk_codec.decode_rasters(channel, [each.data for _, each in batch], present)
-        decoded.update(zip([cell for cell, _ in batch], map(Blocks, present, squares), strict=True))
-    return decoded
+        blob = self._files.open(manifest.PATH)
+        return read_whole(blob, limits.MANIFEST_BYTES) if blob else None

@@ -7,11 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from streamer.errors import InvalidInputError, NotFoundError
-from streamer.formats import manifest
-from streamer.maps import assembly
-from streamer.maps.field_store import FieldStore
-from streamer.maps.store import Store, checked
+from streamer.errors import InvalidInputError
+from streamer.maps.mounted_store import MountedStore
+from streamer.maps.outcomes import checked
+from streamer.maps.store import Store
 from streamer.model import channels, checks, limits
 from streamer.model.channels import Channel, Raster
 from streamer.model.grid import FIELD_BLOCKS, Array
@@ -23,10 +22,9 @@ class Map:
     """A world's channels, read by block or by sample. Calls wait for the disk, and each sees one commit."""
 
     def __init__(self, files: Files, cleanup: ExitStack) -> None:
-        self._files = files
-        self._fields = FieldStore(files)
-        self._store: Store = self._fields
-        self._manifest = require_manifest(self._fields, files)
+        self._mounted = MountedStore(files)
+        self._store: Store = self._mounted
+        self._manifest = self._mounted.require_manifest()
         self._cleanup: ExitStack | None = cleanup.pop_all()
 
     @property
@@ -68,7 +66,7 @@ class Map:
         width, depth = checks.whole(width, "width", 0), checks.whole(depth, "depth", 0)
         size_bytes = width * depth * raster.bands * raster.dtype.itemsize
         channels.check_bytes(f"a read of {width}×{depth} samples", size_bytes, limits.READ_SAMPLES_BYTES)
-        return assembly.read_samples(self._store, raster, sx, sz, width, depth)
+        return self._store.read_samples(raster, sx, sz, width, depth)
 
     def close(self) -> None:
         cleanup, self._cleanup = self._cleanup, None
@@ -86,7 +84,7 @@ class Map:
     def _refresh(self) -> None:
         """An editor may have added a channel."""
         if self._cleanup is not None:
-            self._manifest = require_manifest(self._fields, self._files)
+            self._manifest = self._mounted.require_manifest()
 
     def _channels_with(self, name: str) -> Mapping[str, Channel]:
         self._check_open()
@@ -99,17 +97,10 @@ class Map:
             raise InvalidInputError(f"this {type(self).__name__} is closed")
 
 
-def open_map(source: mounts.Source) -> Map:
-    """Open a world's map for reading. It may be open in an editor at the same time."""
+def open_map(source: mounts.Source, *, encryption_key: bytes | None = None) -> Map:
+    """Open the map of a folder or pack for reading. An editor or a patcher may be at work on it meanwhile."""
     with ExitStack() as cleanup:
-        return Map(Files(mounts.mounted(source, cleanup)), cleanup)
-
-
-def require_manifest(store: FieldStore, files: Files) -> manifest.Manifest:
-    found = store.manifest()
-    if found is None:
-        raise NotFoundError(f"{files.name} is not a world: it has no {manifest.PATH}")
-    return found
+        return Map(Files(mounts.mounted(source, cleanup, encryption_key)), cleanup)
 
 
 def sample_origin(channel: Raster, sx: int, sz: int) -> tuple[int, int]:

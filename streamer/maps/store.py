@@ -1,19 +1,17 @@
 """What every form of a map answers. Problems come back as values, so that one bad chunk spoils no other."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol, TypeAlias, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from streamer.errors import StreamerError
-from streamer.model.channels import Stored
+from streamer.errors import InvalidInputError
+from streamer.formats import manifest
+from streamer.maps import assembly
+from streamer.maps.outcomes import Outcomes
+from streamer.model.channels import Raster, Stored
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Array, Cell, Mask
-
-_T = TypeVar("_T")
-
-Outcomes: TypeAlias = dict[Cell, _T | StreamerError]
-"""What was found, by field or chunk. Empty ones are left out."""
 
 
 class Contents(Struct, frozen=True):
@@ -25,23 +23,42 @@ class Contents(Struct, frozen=True):
     """Each chunk's decoded size as [z, x], and 0 where it is empty."""
 
 
-class Store(Protocol):
+class Store(ABC):
     """Safe across threads. Each call sees one commit."""
 
+    @abstractmethod
     def fields(self) -> list[Cell]:
         """The fields that may hold anything."""
 
+    @abstractmethod
     def contents(self, channel: Stored, fields: Sequence[Cell] | None) -> Outcomes[Contents]:
         """What these fields hold; with None, all fields."""
 
+    @abstractmethod
     def load(self, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]: ...
 
+    def load_padded(self, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
+        """Like `load`, but each raster square comes with the channel's border around it."""
+        return assembly.load_padded(self.load, channel, chunks)
 
-def checked(outcomes: Mapping[Cell, _T | StreamerError]) -> dict[Cell, _T]:
-    """For callers that want all or nothing: raises the first problem."""
-    values = {}
-    for cell, outcome in outcomes.items():
-        if isinstance(outcome, StreamerError):
-            raise outcome
-        values[cell] = outcome
-    return values
+    def read_samples(self, channel: Raster, sx: int, sz: int, width: int, depth: int) -> Array:
+        return assembly.read_samples(self.load, channel, sx, sz, width, depth)
+
+
+class MountStore(Store):
+    """The map in one mount."""
+
+    @abstractmethod
+    def has_map(self) -> bool: ...
+
+    @abstractmethod
+    def has_field(self, cell: Cell) -> bool: ...
+
+
+def check_layout(layout: str, channel: Stored, name: str) -> None:
+    """Stored bytes must mean what world.json says that they mean."""
+    if layout != (current := manifest.layout_of(channel)):
+        raise InvalidInputError(
+            f'{name}: channel "{channel.name}" was written as {layout}, but {manifest.PATH} now says '
+            f"{current}; change it back, and copy the data into a new channel instead"
+        )

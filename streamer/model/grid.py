@@ -1,12 +1,13 @@
 """Blocks, chunks and fields as squares of one signed grid."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 FIELD_BLOCKS = 64
+_HILBERT_ORIGIN = 0x5555_5555_5555_5540  # Away from the curve's great seams, since worlds lie around (0, 0).
 
 Cell: TypeAlias = tuple[int, int]
 """The (x, z) of a block, chunk or field."""
@@ -41,6 +42,17 @@ def by_square(cells: Iterable[Cell], side: int) -> dict[Cell, list[Cell]]:
     for cell in cells:
         groups.setdefault((cell[0] // side, cell[1] // side), []).append(cell)
     return groups
+
+
+def hilbert_index(cell: Sequence[int]) -> int:
+    """A cell's place along a curve that keeps neighbours close."""
+    x, z, index = cell[0] + _HILBERT_ORIGIN, cell[1] + _HILBERT_ORIGIN, 0
+    for bit in range(63, -1, -1):
+        right, far = x >> bit & 1, z >> bit & 1
+        index = index << 2 | (3 * right ^ far)
+        if not far:
+            x, z = (~z, ~x) if right else (z, x)
+    return index
 
 
 def split_squares(plane: Array, side: int) -> Array:

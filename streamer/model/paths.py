@@ -8,8 +8,9 @@ import unicodedata
 from typing import Protocol, TypeAlias
 
 from streamer.errors import InvalidInputError
-from streamer.model import checks
+from streamer.model import checks, limits
 
+_PLAIN = re.compile(r"[\w-][\w. -]*+(?:/[\w-][\w. -]*+)*+", re.ASCII)  # Most paths, which are clean already.
 _DRIVE = re.compile(r"[A-Za-z]:(/|$)")
 
 
@@ -22,6 +23,8 @@ PathText: TypeAlias = str | _PathLike
 
 def clean(path: PathText) -> str:
     """The plain form of a path, in the caller's letter case. The root is ""."""
+    if type(path) is str and _PLAIN.fullmatch(path) and len(path) <= limits.NAME_CHARACTERS:
+        return path
     given = checks.text(path.__fspath__() if hasattr(path, "__fspath__") else path, "a path")
     spelled = unicodedata.normalize("NFC", given.replace("\\", "/"))
     if "\0" in spelled:

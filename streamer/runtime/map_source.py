@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamer.errors import StreamerError
-from streamer.maps import assembly
 from streamer.maps.store import Contents, Store
 from streamer.model.channels import Raster, Stored, chunk_side, field_chunks
 from streamer.model.chunks import Blocks, Chunk
@@ -41,7 +40,7 @@ class MapSource:
 
     def chunks(self, keys: Sequence[ChunkKey]) -> Sequence[Answer]:
         cells = [(key.cx, key.cz) for key in keys]
-        found = assembly.load_padded(self._store, self._channel, cells)
+        found = self._store.load_padded(self._channel, cells)
         return [
             self._content(key, each) if isinstance(each, Blocks) else each
             for key, each in zip(keys, map(found.get, cells), strict=True)

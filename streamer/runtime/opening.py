@@ -17,6 +17,7 @@ from streamer.runtime.decoders import AssetDecoders, ChunkDecoders, Decoders
 from streamer.runtime.pacing import Pacer
 from streamer.runtime.reader import SCENE_CHANNEL, LocalReader, Reader
 from streamer.runtime.scheduler import Scheduler
+from streamer.runtime.upkeep import Upkeep
 from streamer.runtime.world import AsyncWorld, World
 from streamer.vfs import mounts
 from streamer.vfs.files import Files
@@ -34,6 +35,8 @@ class Settings(Struct, frozen=True):
     asset_decoders: AssetDecoders | None = None
     memory_limit_bytes: float = DEFAULT_MEMORY_BYTES
     worker: Worker = "auto"
+    encryption_key: bytes | None = None
+    compact: bool = False
     wrap_reader: Callable[[Reader], Reader] | None = None
     """Stands between the scheduler and storage, to slow it down or make it fail."""
 
@@ -46,13 +49,16 @@ def open(
     asset_decoders: AssetDecoders | None = None,
     memory_limit_bytes: float = DEFAULT_MEMORY_BYTES,
     worker: Worker = "auto",
+    encryption_key: bytes | None = None,
+    compact: bool = False,
 ) -> World:
     """Open a world for an ordinary game loop. Waits for world.json; all else loads in the background.
 
-    `source` is a world's folder, a list of them with later ones overriding earlier, or a `VFS`. `scene` names a
+    `source` is a world's folder or pack, a list of them with later ones overriding earlier, or a `VFS`. `scene` names a
     scene file in it to stream as the channel "scene". Decoders run off the game's thread, several at a time.
+    With `compact`, some of a local pack's holes are closed in the background.
     """
-    return start(Settings(source, scene, chunk_decoders, asset_decoders, memory_limit_bytes, worker))
+    return start(Settings(**locals()))
 
 
 @asynccontextmanager
@@ -64,11 +70,11 @@ async def open_async(
     asset_decoders: AssetDecoders | None = None,
     memory_limit_bytes: float = DEFAULT_MEMORY_BYTES,
     worker: Worker = "auto",
+    encryption_key: bytes | None = None,
+    compact: bool = False,
 ) -> AsyncIterator[AsyncWorld]:
     """Like `open`, as an async context manager whose tasks run in the caller's trio run."""
-    async with running(
-        Settings(source, scene, chunk_decoders, asset_decoders, memory_limit_bytes, worker)
-    ) as scheduler:
+    async with running(Settings(**locals())) as scheduler:
         yield AsyncWorld(scheduler)
 
 
@@ -126,13 +132,15 @@ async def running(settings: Settings) -> AsyncIterator[Scheduler]:
 
 def local_reader(settings: Settings, cleanup: ExitStack, pause: Callable[[], None] | None = None) -> LocalReader:
     scene = None if settings.scene is None else Scene(SCENE_CHANNEL, settings.scene)
-    return LocalReader(Files(mounts.mounted(settings.source, cleanup), pause), scene)
+    return LocalReader(Files(mounts.mounted(settings.source, cleanup, settings.encryption_key), pause), scene)
 
 
 async def _open_reader(settings: Settings, cleanup: ExitStack, pacer: Pacer) -> Reader:
     def attempt() -> Reader:
         with ExitStack() as on_error:
             reader = local_reader(settings, on_error, pacer.pause)
+            if settings.compact:
+                on_error.callback(Upkeep(reader.files, pacer.pause).close)
             cleanup.push(on_error.pop_all())
         return settings.wrap_reader(reader) if settings.wrap_reader else reader
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from streamer.errors import InvalidInputError, StreamerError, detached
 from streamer.formats import manifest
-from streamer.maps.field_store import FieldStore
-from streamer.maps.map import require_manifest
+from streamer.maps.mounted_store import MountedStore
 from streamer.model import limits
 from streamer.model.channels import Scene
 from streamer.model.keys import AssetKey, ChunkKey
@@ -38,10 +37,10 @@ class Reader(Protocol):
 
 class LocalReader:
     def __init__(self, files: Files, scene: Scene | None) -> None:
-        self._files = files
+        self.files = files
         self._turn = threading.Lock()
-        store = FieldStore(files)
-        self.manifest = require_manifest(store, files) if scene is None else _with_scene(store.manifest(), scene)
+        store = MountedStore(files)
+        self.manifest = store.require_manifest() if scene is None else _with_scene(store.manifest(), scene)
         self._assets = AssetNames(files)
         block_size = self.manifest.block_size
         self._sources: dict[str, MapSource | SceneSource] = {
@@ -74,10 +73,10 @@ class LocalReader:
         return [detached(each) if isinstance(each := answers[key], StreamerError) else each for key in keys]
 
     def read_file(self, path: str) -> bytes:
-        return self._files.read(path, limits.ASSET_BYTES)
+        return self.files.read(path, limits.ASSET_BYTES)
 
     def counts(self) -> tuple[int, int]:
-        return self._files.reads, self._files.bytes_read
+        return self.files.reads, self.files.bytes_read
 
     def _answer_alike(self, keys: list[Any]) -> Sequence[Answer]:
         match keys[0]:

@@ -4,18 +4,21 @@ import itertools
 import math
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
-from streamer.errors import StreamerError
-from streamer.formats import scene_pages, scene_tree
+from streamer.errors import NotFoundError, StreamerError
+from streamer.formats import built, scene_pages, scene_tree
 from streamer.model import limits, paths
 from streamer.model.channels import Scene
 from streamer.model.grid import Array
 from streamer.model.keys import AssetKey, NodeKey
 from streamer.model.node_table import NodeTable
 from streamer.planning.requests import Answer, ItemKey, Listing, Survey
-from streamer.vfs.files import Files
+from streamer.vfs.files import Files, MountFiles
 
 NOWHERE = np.full((4, 1), 1e50)
 """An asset's box. It is wanted through its nodes."""
@@ -30,18 +33,35 @@ class AssetNames:
     def __init__(self, files: Files) -> None:
         self._files = files
         self._known: dict[str, tuple[AssetKey, int]] = {}
+        self._by_location: dict[str, AssetKey] = {}
 
     def describe(self, path: str) -> tuple[AssetKey, int]:
         """The key and the size in bytes. What is wrong with a file is left for reading it to report."""
         folded = paths.fold(path)
         if folded not in self._known:
-            try:
-                found = self._files.find(path)
-                described = (AssetKey(found.path), found.entry.size_bytes()) if found else (AssetKey(path), 0)
-            except StreamerError:
-                described = AssetKey(path), 0
+            described = AssetKey(path), 0
+            with suppress(StreamerError):
+                if (entry := self._files.find(path)) is not None:
+                    # "data/a" and "data.pak/a" may be one file.
+                    described = self._by_location.setdefault(entry.location, AssetKey(entry.path)), entry.size_bytes
             self._known.setdefault(folded, described)
         return self._known[folded]
+
+
+class _BuiltPage(Struct, frozen=True):
+    files: MountFiles
+    path: str
+    content_id: bytes
+
+    def read(self) -> NodeTable:
+        entry = self.files.find(self.path)
+        # Pages of two versions of a scene could disagree about a node, and show it twice or never.
+        if entry is None or entry.stamp != self.content_id:
+            raise NotFoundError(f"{self.files.name}: this part of a scene was replaced; open the world again to see it")
+        return built.decode_page(self.files.read(entry, limits.SCENE_BYTES), entry.location)
+
+
+_Pages: TypeAlias = list[tuple[tuple[int, ...], tuple[float, ...], NodeTable | _BuiltPage | StreamerError]]
 
 
 class SceneSource:
@@ -52,30 +72,49 @@ class SceneSource:
         self._assets = assets
         self._lock = threading.Lock()
         self._survey: Survey | None = None
-        self._pages: dict[tuple[int, ...], NodeTable | StreamerError] = {}
+        self._pages: dict[tuple[int, ...], NodeTable | _BuiltPage | StreamerError] = {}
 
     def survey(self) -> Survey:
         with self._lock:
             if self._survey is None:
-                self._survey = self._parse()
+                if (pages := self._built_pages()) is None:
+                    pages = self._parsed_pages()
+                self._pages = {id_: page for id_, _, page in pages}
+                boxes = self._chunks_under(np.array([ground for _, ground, _ in pages]).reshape(-1, 4).T)
+                self._survey = Survey(np.array(list(self._pages), np.int64).reshape(-1, 4), boxes)
             return self._survey
 
     def listings(self, ids: Sequence[tuple[int, ...]]) -> Sequence[Answer]:
-        pages = [self._pages[each] for each in ids]
-        return [page if isinstance(page, StreamerError) else self._listing(page) for page in pages]
+        return [self._page(self._pages[each]) for each in ids]
 
-    def _parse(self) -> Survey:
+    def _page(self, page: NodeTable | _BuiltPage | StreamerError) -> Answer:
+        try:
+            if isinstance(page, _BuiltPage):
+                page = page.read()
+        except StreamerError as error:
+            return error
+        return page if isinstance(page, StreamerError) else self._listing(page)
+
+    def _built_pages(self) -> _Pages | None:
+        """The scene as `build` split it, unless a mod or a patch has since replaced one of its files."""
+        path = self._channel.path
+        for mount in self._files.mounts():
+            own = MountFiles(self._files, mount)
+            if own.has_folder(built.FOLDER) and (entry := own.find(built.scene_path(path))) is not None:
+                index = built.decode_scene(own.read(entry, limits.SCENE_BYTES), entry.location)
+                found = (self._files.find(paths.clean(name)) for name, _ in index.files)
+                if [each and each.stamp for each in found] == [content_id for _, content_id in index.files]:
+                    return [
+                        (id_, ground, _BuiltPage(own, built.scene_path(path, id_), stamp))
+                        for id_, ground, stamp in index.pages
+                    ]
+        return None
+
+    def _parsed_pages(self) -> _Pages:
         tree = scene_tree.load(self._channel.path, lambda path: self._files.read(path, limits.SCENE_BYTES))
-        ground: list[tuple[float, ...]] = []
-        for page in scene_pages.split(tree.nodes, self._block_size):
-            self._pages[page.id] = page.nodes
-            ground.append(page.ground)
+        pages: _Pages = [(page.id, page.ground, page.nodes) for page in scene_pages.split(tree.nodes, self._block_size)]
         # A broken include could have been anywhere, so every window hears of it, as a page that fails.
-        for number, error in enumerate(tree.errors):
-            self._pages[-1, 0, 0, number] = error
-            ground.append(_ALL_GROUND)
-        ids = np.array(list(self._pages), np.int64).reshape(-1, 4)
-        return Survey(ids, self._chunks_under(np.array(ground).reshape(-1, 4).T))
+        return pages + [((-1, 0, 0, number), _ALL_GROUND, error) for number, error in enumerate(tree.errors)]
 
     def _listing(self, nodes: NodeTable) -> Listing:
         sources = nodes.assets()

@@ -1,1 +1,1 @@
-"""Names and bytes: paths, mounts and durable writes."""
+"""Names: mounts of folders, packs and zips under one rule, and paths that walk into archives."""

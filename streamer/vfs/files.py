@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import closing
 
 from streamer.errors import NotFoundError
-from streamer.model.channels import check_bytes
-from streamer.vfs.blobs import Blob
-from streamer.vfs.mounts import VFS, Found
+from streamer.model import paths
+from streamer.storage.blobs import Blob, read_whole
+from streamer.vfs.mounts import VFS, Mount
+from streamer.vfs.volume import Entry, Volume
 
 
 class Files:
@@ -15,36 +15,29 @@ class Files:
 
     def __init__(self, vfs: VFS, pause: Callable[[], None] | None = None) -> None:
         """`pause` is called before each look-up, and may hold it back."""
-        self._pause = pause
-        self._vfs = vfs
-        self._lock = threading.Lock()
+        self.pause = pause or (lambda: None)
         self.reads = 0
         self.bytes_read = 0
+        self._vfs = vfs
+        self._lock = threading.Lock()
 
     @property
     def name(self) -> str:
         return self._vfs._describe()
 
-    def find(self, path: str) -> Found | None:
-        if self._pause is not None:
-            self._pause()
+    def mounts(self) -> tuple[Mount, ...]:
+        """Topmost first. It is the same tuple until something is mounted or unmounted."""
+        return self._vfs._mounts
+
+    def find(self, path: str) -> Entry | None:
+        self.pause()
         return self._vfs._find(path)
 
-    def listdir(self, path: str) -> list[str]:
-        return self._vfs._list(path) or []
-
-    def open(self, path: str) -> Blob:
-        return _Counted((self.find(path) or self._vfs._require(path)).entry.open(), self)
-
-    def open_if_present(self, path: str) -> Blob | None:
-        found = self.find(path)
-        try:
-            return _Counted(found.entry.open(), self) if found else None
-        except NotFoundError:  # Removed since it was found.
-            return None
-
     def read(self, path: str, limit_bytes: int) -> bytes:
-        return read_whole(self.open(path), limit_bytes)
+        return read_whole(self.open(self.find(path) or self._vfs._missing(path)), limit_bytes)
+
+    def open(self, entry: Entry) -> Blob:
+        return _Counted(entry, self)
 
     def count(self, size_bytes: int) -> None:
         with self._lock:
@@ -52,18 +45,44 @@ class Files:
             self.bytes_read += size_bytes
 
 
-def read_whole(blob: Blob, limit_bytes: int) -> bytes:
-    """Read a blob and close it."""
-    with closing(blob):
-        size_bytes = blob.size_bytes()
-        check_bytes(blob.name, size_bytes, limit_bytes)
-        return blob.read(0, size_bytes)
+class MountFiles:
+    """One mount's own files. A map is read mount by mount, because a journal or a build speaks only for its own."""
+
+    def __init__(self, files: Files, mount: Mount) -> None:
+        self.volume: Volume = mount._volume
+        self.name = self.volume.name
+        self._files = files
+        self._at = mount._at
+
+    def find(self, path: str) -> Entry | None:
+        self._files.pause()
+        inner = paths.below(self._at, path)
+        return self.volume.find(inner) if inner else None
+
+    def has_folder(self, path: str) -> bool:
+        return (inner := paths.below(self._at, path)) is not None and self.volume.has_folder(inner)
+
+    def listdir(self, path: str) -> list[str]:
+        return ((inner := paths.below(self._at, path)) is not None and self.volume.listdir(inner)) or []
+
+    def open(self, path: str) -> Blob | None:
+        entry = self.find(path)
+        try:
+            return None if entry is None else self._files.open(entry)
+        except NotFoundError:  # Removed since it was found.
+            return None
+
+    def read(self, entry: Entry, limit_bytes: int) -> bytes:
+        return read_whole(self._files.open(entry), limit_bytes)
 
 
 class _Counted:
-    def __init__(self, blob: Blob, files: Files) -> None:
-        self.name = blob.name
-        self._blob = blob
+    """Counts bytes as they are stored, which in an archive is fewer than are read."""
+
+    def __init__(self, entry: Entry, files: Files) -> None:
+        self._blob = entry.open()
+        self.name = self._blob.name
+        self._share = entry.stored_bytes / entry.size_bytes if entry.size_bytes else 1
         self._files = files
 
     def size_bytes(self) -> int:
@@ -71,7 +90,7 @@ class _Counted:
 
     def read(self, offset: int, length: int) -> bytes:
         data = self._blob.read(offset, length)
-        self._files.count(len(data))
+        self._files.count(round(len(data) * self._share))
         return data
 
     def close(self) -> None:

@@ -9,28 +9,18 @@ import re
 import sys
 import time
 import unicodedata
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from streamer.errors import InvalidInputError, NotFoundError, from_os, os_errors
+from streamer.errors import InvalidInputError, NotFoundError, from_os
 from streamer.model import paths
-from streamer.vfs import disk
+from streamer.storage import disk
+from streamer.vfs.volume import Entry, Volume, twins_error
 
 _NOT_FOR_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]|[ .]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
-
-
-class FolderEntry(Struct, frozen=True):
-    path: str
-    location: str
-
-    def size_bytes(self) -> int:
-        with os_errors(self.location):
-            return os.stat(self.location).st_size
-
-    def open(self) -> disk.File:
-        return disk.File.open(self.location)
 
 
 class _Name(Struct, frozen=True, gc=False):
@@ -54,21 +44,36 @@ class _Walk(Struct, frozen=True):
     kind: str
 
 
-class Folder:
+class Folder(Volume):
     def __init__(self, location: Path) -> None:
         self.name = os.path.abspath(location)
         self._real = Path(os.path.realpath(location))
         self._listings: dict[str, _Listing] = {}
 
-    @property
-    def writable(self) -> bool:
-        return os.access(self.name, os.W_OK)
+    def is_writable(self) -> bool:
+        return disk.is_writable(self.name)
 
-    def find(self, path: str) -> FolderEntry | None:
+    def find(self, path: str) -> Entry | None:
         walk = self._walk(path)
         if walk.missing or walk.kind != "file":
             return None
-        return FolderEntry(unicodedata.normalize("NFC", "/".join(walk.found)), walk.location)
+        try:
+            status = os.stat(walk.location)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise from_os(error, walk.location) from error
+        stored, stamp = (
+            unicodedata.normalize("NFC", "/".join(walk.found)),
+            (status.st_ino, status.st_size, status.st_mtime_ns),
+        )
+        return Entry(
+            stored, walk.location, status.st_size, status.st_size, stamp, partial(disk.File.open, walk.location)
+        )
+
+    def has_folder(self, path: str) -> bool:
+        walk = self._walk(path)
+        return not walk.missing and walk.kind == "folder"
 
     def listdir(self, path: str) -> list[str] | None:
         walk = self._walk(path)
@@ -117,9 +122,7 @@ class Folder:
 
     def _single(self, location: str, name: _Name) -> _Name:
         if name.twin is not None:
-            raise InvalidInputError(
-                f'{location}: "{name.twin}" and "{name.stored}" differ only in case or Unicode form; rename one'
-            )
+            raise twins_error(location, name.twin, name.stored)
         return name
 
     def _names(self, location: str) -> dict[str, _Name]:

@@ -4,34 +4,38 @@ import io
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
-from pathlib import Path
-from typing import BinaryIO, Self, TypeAlias
+from contextlib import ExitStack
+from typing import BinaryIO, NoReturn, Self, TypeAlias
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from streamer.errors import InvalidInputError, NotFoundError
-from streamer.model import paths
+from streamer.formats.cipher import checked_key
+from streamer.model import limits, paths
 from streamer.model.paths import PathText
-from streamer.vfs import blobs
+from streamer.packs.reader import Replaced
+from streamer.storage import blobs, disk
+from streamer.storage.disk import Location
+from streamer.vfs import archives
+from streamer.vfs.archives import Archives, Place
 from streamer.vfs.folder import Folder
 from streamer.vfs.volume import Entry, Volume
-
-Location: TypeAlias = str | os.PathLike[str]
 
 
 class Mount:
     """One source inside a `VFS`."""
 
-    def __init__(self, vfs: "VFS", volume: Volume, at: str) -> None:
+    def __init__(self, vfs: "VFS", volume: Volume, at: str, inside: Archives) -> None:
         self._vfs = vfs
         self._volume = volume
         self._at = at
+        self._archives = inside
 
     def close(self) -> None:
         """Unmount. Closing twice is harmless."""
         with self._vfs._lock:
             self._vfs._mounts = tuple(mount for mount in self._vfs._mounts if mount is not self)
+        self._archives.close()
         self._volume.close()
 
     def __enter__(self) -> Self:
@@ -43,12 +47,10 @@ class Mount:
     def __repr__(self) -> str:
         return f"<Mount {self._volume.name!r} at {self._at!r}>"
 
-
-class Found(Struct, frozen=True):
-    path: str
-    """The stored spelling, from the root of the VFS."""
-    entry: Entry
-    volume: Volume
+    def _places(self, path: str, *, as_folder: bool = False) -> Iterator[Place]:
+        inner = paths.below(self._at, path)
+        if inner or (as_folder and inner is not None):
+            yield from self._archives.places(Place(self._volume, inner, self._at), as_folder=as_folder)
 
 
 class VFS:
@@ -58,41 +60,51 @@ class VFS:
         # Topmost first. Replaced and never changed, so that reads need no lock.
         self._mounts: tuple[Mount, ...] = ()
         self._lock = threading.Lock()
+        self._write_lock = threading.Lock()
 
-    def mount(self, source: Location, *, at: PathText = "") -> Mount:
-        """Show a folder at the path `at`. Later mounts win."""
-        at = paths.clean(at)
-        mount = Mount(self, _open_volume(source), at)
+    def mount(
+        self,
+        source: Location,
+        *,
+        at: PathText = "",
+        encryption_key: bytes | None = None,
+        name_encoding: str | None = None,
+    ) -> Mount:
+        """Show a folder, pack or zip at the path `at`. Later mounts win.
+
+        The key, and the encoding of zip names that do not say they are UTF-8, also serve the archives inside it.
+        """
+        at, inside = paths.clean(at), Archives(checked_key(encryption_key), _checked_encoding(name_encoding))
+        mount = Mount(self, open_volume(source, inside), at, inside)
         with self._lock:
             self._mounts = (mount, *self._mounts)
         return mount
 
     def read(self, path: PathText) -> bytes:
-        with closing(self._require(path).entry.open()) as blob:
-            return blobs.read_all(blob)
+        while True:
+            try:
+                return blobs.read_whole(self._require(path).open(), limits.ASSET_BYTES)
+            except Replaced:  # By a patch, between finding it and reading it.
+                continue
 
     def open(self, path: PathText) -> BinaryIO:
         """A seekable file that reads only what is asked of it."""
-        return io.BufferedReader(blobs.BlobStream(self._require(path).entry.open()))
+        return io.BufferedReader(blobs.BlobStream(self._require(path).open()))
 
     def write(self, path: PathText, data: bytes) -> None:
         """Replace a file atomically: where it now lives, else in the top writable mount."""
         path = paths.file_path(path)
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidInputError(f'"{path}": data must be bytes, not {type(data).__name__}')
-        if (found := self._find(path)) is not None and found.volume.writable:
-            return found.volume.write(found.entry.path, bytes(data))
-        for volume, inner in self._volumes_over(path):
-            if volume.writable:
-                return volume.write(inner, bytes(data))
-            if volume.find(inner) is not None:  # It would hide whatever we wrote lower down.
-                break
-        raise InvalidInputError(f'cannot write "{path}": no writable mount would show it; mount a folder on top')
+        with self._write_lock:  # A pack has one writer, and our own threads should wait rather than be refused.
+            place = self._place_to_write(path)
+            place.volume.write(place.inner, bytes(data))
 
     def remove(self, path: PathText) -> None:
-        """Remove a file from the mount where it now lives. A lower mount's copy then shows."""
-        found = self._require(path)
-        found.volume.remove(found.entry.path)
+        """Remove a file from where it now lives. A lower mount's copy then shows."""
+        with self._write_lock:
+            place, _ = self._locate(paths.clean(path)) or self._missing(path)
+            place.volume.remove(place.inner)
 
     def exists(self, path: PathText) -> bool:
         """Whether there is such a file or folder."""
@@ -100,18 +112,23 @@ class VFS:
             path = paths.clean(path)
         except InvalidInputError:
             return False
-        return self._find(path) is not None or self._list(path) is not None
+        if not path or self._locate(path) or any(paths.below(path, mount._at) is not None for mount in self._mounts):
+            return True
+        return any(place.volume.has_folder(place.inner) for place in self._places(path, as_folder=True))
 
     def listdir(self, path: PathText = "") -> list[str]:
-        """The names in a folder across all mounts, sorted, as they are stored."""
-        names = self._list(paths.clean(path))
-        if names is None:
+        """The names in a folder across all mounts and archives, sorted, as they are stored."""
+        folder = paths.clean(path)
+        listings = [place.volume.listdir(place.inner) for place in self._places(folder, as_folder=True)]
+        listings += [[rest.partition("/")[0]] for mount in self._mounts if (rest := paths.below(folder, mount._at))]
+        if folder and all(listing is None for listing in listings):
             raise NotFoundError(f'there is no folder "{path}" in {self._describe()}')
-        return names
+        names = archives.with_stems([name for listing in reversed(listings) for name in listing or ()])
+        return sorted({paths.fold(name): name for name in names}.values())
 
     def which(self, path: PathText) -> str:
         """Where `read` would take the file from."""
-        return self._require(path).entry.location
+        return self._require(path).location
 
     def close(self) -> None:
         for mount in self._mounts:
@@ -123,34 +140,43 @@ class VFS:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _find(self, path: str) -> Found | None:
+    def _places(self, path: str, *, as_folder: bool = False) -> Iterator[Place]:
         for mount in self._mounts:
-            inner = paths.below(mount._at, path)
-            if inner and (entry := mount._volume.find(inner)) is not None:
-                return Found(paths.join(mount._at, entry.path), entry, mount._volume)
+            yield from mount._places(path, as_folder=as_folder)
+
+    def _locate(self, path: str) -> tuple[Place, Entry] | None:
+        for place in self._places(path):
+            if (entry := place.volume.find(place.inner)) is not None:
+                return place, entry
         return None
 
-    def _require(self, path: PathText) -> Found:
-        found = self._find(paths.clean(path))
-        if found is None:
-            raise NotFoundError(f'there is no file "{path}" in {self._describe()}')
-        return found
-
-    def _list(self, path: str) -> list[str] | None:
-        listings = []
-        for mount in reversed(self._mounts):
-            if (inner := paths.below(mount._at, path)) is not None:
-                listings.append(mount._volume.listdir(inner))
-            elif deeper := paths.below(path, mount._at):
-                listings.append([deeper.partition("/")[0]])
-        if path and all(listing is None for listing in listings):
+    def _find(self, path: str) -> Entry | None:
+        """Its path is the stored spelling from the root of the VFS."""
+        if (found := self._locate(path)) is None:
             return None
-        return sorted({paths.fold(name): name for listing in listings for name in listing or ()}.values())
+        place, entry = found
+        return replace(entry, path=paths.join(place.prefix, entry.path)) if place.prefix else entry
 
-    def _volumes_over(self, path: str) -> Iterator[tuple[Volume, str]]:
+    def _require(self, path: PathText) -> Entry:
+        return self._find(paths.clean(path)) or self._missing(path)
+
+    def _missing(self, path: PathText) -> NoReturn:
+        raise NotFoundError(f'there is no file "{path}" in {self._describe()}')
+
+    def _place_to_write(self, path: str) -> Place:
+        found = self._locate(path)
+        if found is not None and found[0].volume.is_writable():
+            return found[0]
         for mount in self._mounts:
-            if inner := paths.below(mount._at, path):
-                yield mount._volume, inner
+            places = list(mount._places(path))
+            if (
+                places
+                and (place := next((each for each in places if each.is_outright), places[0])).volume.is_writable()
+            ):
+                return place
+            if found is not None and found[0] in places:  # It would hide whatever we wrote lower down.
+                break
+        raise InvalidInputError(f'cannot write "{path}": it would be read-only; mount a writable folder on top')
 
     def _describe(self) -> str:
         return ", ".join(mount._volume.name for mount in reversed(self._mounts)) or "an empty VFS"
@@ -159,26 +185,29 @@ class VFS:
 Source: TypeAlias = Location | Sequence[Location] | VFS
 
 
-def mounted(source: Source, cleanup: ExitStack) -> VFS:
+def mounted(source: Source, cleanup: ExitStack, key: bytes | None = None) -> VFS:
     """The VFS that a `source` argument stands for. One that we make is closed by `cleanup`; the caller's is not."""
     if isinstance(source, VFS):
         return source
     vfs = cleanup.enter_context(VFS())
     for each in source if isinstance(source, Sequence) and not isinstance(source, str | bytes) else [source]:
-        vfs.mount(each)
+        vfs.mount(each, encryption_key=key)
     return vfs
 
 
-def location_of(source: Location) -> Path:
-    if not isinstance(source, str | os.PathLike) or "\0" in os.fspath(source):
-        raise InvalidInputError(f"a path is needed, not {source!r}")
-    return Path(source)
-
-
-def _open_volume(source: Location) -> Volume:
-    location = location_of(source)
+def open_volume(source: Location, inside: Archives) -> Volume:
+    location = disk.location_of(source)
     if os.path.isdir(location):
         return Folder(location)
-    if os.path.exists(location):
-        raise InvalidInputError(f"{location} is not a folder")
-    raise NotFoundError(f"{location}: there is no such folder")
+    if os.path.isfile(location):
+        return inside.open(disk.File.open(os.path.abspath(location)))
+    raise NotFoundError(f"{location}: there is no such folder or file")
+
+
+def _checked_encoding(name: str | None) -> str | None:
+    try:
+        if name is not None:
+            b"a".decode(name, "ignore")
+    except (LookupError, TypeError, ValueError):
+        raise InvalidInputError(f"name_encoding: there is no text encoding {name!r}") from None
+    return name

@@ -1,40 +1,69 @@
 """What can be mounted. Every path given to a volume is already clean."""
 
-from typing import Protocol
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
 
-from streamer.vfs.blobs import Blob
+from msgspec import Struct
+
+from streamer.errors import InvalidInputError
+from streamer.model import paths
+from streamer.storage.blobs import Blob
 
 
-class Entry(Protocol):
+class Entry(Struct, frozen=True):
     """A file that was found."""
 
-    @property
-    def path(self) -> str:
-        """Its stored spelling inside the volume."""
-
-    @property
-    def location(self) -> str: ...
-
-    def size_bytes(self) -> int: ...
-
-    def open(self) -> Blob: ...
+    path: str
+    """Its stored spelling."""
+    location: str
+    size_bytes: int
+    stored_bytes: int
+    stamp: Hashable
+    """Changes when the contents do. In a pack it is their id."""
+    open: Callable[[], Blob]
 
 
-class Volume(Protocol):
-    """A tree of files under the one name rule. Safe across threads."""
+class Volume(ABC):
+    """A tree of files under the one name rule. Safe across threads, and read-only unless it says otherwise."""
 
     name: str
 
-    @property
-    def writable(self) -> bool: ...
-
+    @abstractmethod
     def find(self, path: str) -> Entry | None: ...
 
+    @abstractmethod
     def listdir(self, path: str) -> list[str] | None:
         """The stored names of a folder's files and folders, or None if there is no such folder."""
 
-    def write(self, path: str, data: bytes) -> None: ...
-
-    def remove(self, path: str) -> None: ...
-
+    @abstractmethod
     def close(self) -> None: ...
+
+    def has_folder(self, path: str) -> bool:
+        return self.listdir(path) is not None
+
+    def walk(self, skip: Callable[[str], bool] = lambda path: False, folder: str = "") -> Iterator[Entry]:
+        """Every file, in an order that is the same on every system."""
+        for name in sorted(self.listdir(folder) or (), key=paths.fold):
+            if not skip(path := paths.join(folder, name)):
+                if "\\" in name or paths.file_path(path) != unicodedata.normalize("NFC", path):
+                    raise InvalidInputError(f"{self.name}: no path can reach {path!r}; rename it")
+                entry = self.find(path)
+                yield from self.walk(skip, path) if entry is None else [entry]
+
+    def generation(self) -> Hashable:
+        """Changes with each commit, for a volume that has commits."""
+        return None
+
+    def is_writable(self) -> bool:
+        return False
+
+    def write(self, path: str, data: bytes) -> None:
+        raise InvalidInputError(f'cannot write "{path}": {self.name} is read-only')
+
+    def remove(self, path: str) -> None:
+        raise InvalidInputError(f'cannot remove "{path}": {self.name} is read-only')
+
+
+def twins_error(location: str, first: str, second: str) -> InvalidInputError:
+    return InvalidInputError(f'{location}: "{first}" and "{second}" differ only in case or Unicode form; rename one')

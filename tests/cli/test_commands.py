@@ -30,8 +30,8 @@ def test_the_demo_leaves_a_sound_world_and_a_picture(play, tmp_path):
     assert game.world.sample("height", *house.position[::2]) == pytest.approx(house.position[1], abs=0.05)
 
 
-def test_the_demo_refuses_another_worlds_folder(command, town):
-    assert "another world" in command("demo", town, fails=True)
+def test_the_demo_refuses_another_worlds_folder(command, town_folder):
+    assert "another world" in command("demo", town_folder, fails=True)
 
 
 def test_fly_reports_what_it_measured(command, town):

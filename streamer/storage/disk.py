@@ -12,13 +12,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
-from streamer.errors import from_os, os_errors
+from streamer.errors import InvalidInputError, from_os, os_errors
 from streamer.formats.frames import Bytes
 
 _T = TypeVar("_T")
 TEMPORARY_SUFFIX = ".streamer-tmp"
+_LOCKED_BYTE = 2**43
+
+Location: TypeAlias = str | os.PathLike[str]
 
 
 class System:
@@ -93,9 +96,11 @@ class File:
 
     def read(self, offset: int, length: int) -> bytes:
         """Short only at the end of the file."""
-        parts = []
+        parts: list[bytes] = []
         try:
             while length > 0 and (part := self._read_some(offset, min(length, 2**30))):
+                if len(part) == length and not parts:
+                    return part
                 parts.append(part)
                 offset, length = offset + len(part), length - len(part)
         except OSError as error:
@@ -114,10 +119,33 @@ class File:
         with os_errors(self.name):
             system.sync(self._descriptor)
 
+    def try_lock(self) -> bool:
+        """Become the file's one writer until it is closed. Readers are not held up, and no lock file is left behind."""
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                # Windows' locks bar readers too, so lock a byte that no file reaches.
+                with self._position_lock:
+                    os.lseek(self._descriptor, _LOCKED_BYTE, os.SEEK_SET)
+                    msvcrt.locking(self._descriptor, msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+        except OSError as error:
+            raise from_os(error, self.name) from error
+        return True
+
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
+
+    def __del__(self) -> None:
+        self.close()
 
     def __enter__(self) -> Self:
         return self
@@ -134,20 +162,24 @@ class File:
 
 
 @contextmanager
-def replacing(location: Path) -> Iterator[File]:
-    """A new file that takes the place of `location`, whole and durably, if the block ends well."""
+def replacing(location: Path, *, durably: bool = True) -> Iterator[File]:
+    """A new file that takes the place of `location`, whole, if the block ends well."""
+    if location.is_dir():
+        raise InvalidInputError(f"{location} is a folder; name a file to write")
     temporary = location.with_name(f".{secrets.token_hex(6)}{TEMPORARY_SUFFIX}")
     try:
         with os_errors(location):
             with File(location, system.create(temporary)) as file:
                 yield file
-                file.sync()
+                if durably:
+                    file.sync()
             system.replace(temporary, location)
     except BaseException:
         with suppress(OSError):
             system.remove(temporary)
         raise
-    sync_folder(location.parent)
+    if durably:
+        sync_folder(location.parent)
 
 
 def write_whole(location: Path, data: Bytes) -> None:
@@ -172,6 +204,17 @@ def make_folder(location: Path) -> None:
             make_folder(location.parent)
             location.mkdir(exist_ok=True)
             sync_folder(location.parent)
+
+
+def is_writable(location: Path | str) -> bool:
+    """A read-only mark is respected even by a user who could ignore it."""
+    return os.access(location, os.W_OK) and bool(os.stat(location).st_mode & 0o222)
+
+
+def location_of(source: Location) -> Path:
+    if not isinstance(source, str | os.PathLike) or "\0" in os.fspath(source):
+        raise InvalidInputError(f"a path is needed, not {source!r}")
+    return Path(source)
 
 
 def _open(location: Path | str, flags: int) -> int:

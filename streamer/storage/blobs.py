@@ -1,10 +1,12 @@
 """Bytes by position, wherever they are kept. Everything that parses a file reads it through a `Blob`."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Protocol
 
 from streamer.errors import InvalidInputError
+from streamer.model.channels import check_bytes
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -24,8 +26,19 @@ class Blob(Protocol):
     def close(self) -> None: ...
 
 
-def read_all(blob: Blob) -> bytes:
-    return blob.read(0, blob.size_bytes())
+def read_whole(blob: Blob, limit_bytes: int) -> bytes:
+    """Read a blob and close it."""
+    with closing(blob):
+        size_bytes = blob.size_bytes()
+        check_bytes(blob.name, size_bytes, limit_bytes)
+        return blob.read(0, size_bytes)
+
+
+def pieces_of(blob: Blob, piece_bytes: int = 2**20) -> Iterator[bytes]:
+    """Read a blob that need not fit in memory, and close it."""
+    with closing(blob):
+        for offset in range(0, blob.size_bytes(), piece_bytes):
+            yield blob.read(offset, piece_bytes)
 
 
 def read_ranges(blob: Blob, ranges: Sequence[tuple[int, int]], gap_bytes: int) -> list[bytes]:
@@ -50,10 +63,11 @@ def read_ranges(blob: Blob, ranges: Sequence[tuple[int, int]], gap_bytes: int) -
 
 
 class BlobStream(io.RawIOBase):
-    """A blob as a seekable Python file. Closing it closes the blob."""
+    """A blob as a seekable Python file."""
 
-    def __init__(self, blob: Blob) -> None:
+    def __init__(self, blob: Blob, *, closes_blob: bool = True) -> None:
         self._blob = blob
+        self._closes_blob = closes_blob
         self._position = 0
         self.name = blob.name
 
@@ -80,7 +94,8 @@ class BlobStream(io.RawIOBase):
         return self._take(self._blob.size_bytes() - self._position)
 
     def close(self) -> None:
-        self._blob.close()
+        if self._closes_blob:
+            self._blob.close()
         super().close()
 
     def _take(self, length: int) -> bytes:

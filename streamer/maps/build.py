@@ -1,0 +1,174 @@
+"""Making the release form of a world: one pack.
+
+The pack is written in the order in which a game reads it, with neighbours together along a Hilbert curve, so that a
+window is a few runs of bytes: world.json, the fields, the scenes' pages, their assets, and then all else.
+"""
+
+import logging
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from streamer.errors import CorruptDataError, InvalidInputError, LockedError, NotFoundError
+from streamer.formats import built, field, journal, manifest, scene_pages, scene_tree, segments
+from streamer.formats.cipher import checked_key
+from streamer.formats.segments import Packed
+from streamer.maps.editor import editable_folder
+from streamer.maps.field_builder import Job, build_field
+from streamer.maps.field_store import FieldStore
+from streamer.maps.outcomes import checked
+from streamer.model import grid, limits, paths
+from streamer.model.channels import Raster, Scene
+from streamer.model.grid import FIELD_BLOCKS, Cell
+from streamer.packs import writer
+from streamer.packs.writer import PackWriter
+from streamer.storage import blobs, disk
+from streamer.vfs import mounts
+from streamer.vfs.files import Files, MountFiles
+from streamer.vfs.volume import Volume
+
+_LITTER = re.compile(
+    r"\..*|#.*#|.*~|.*\.(sw[op]|bak|orig|rej|tmp|pyc|blend\d+)|thumbs\.db|desktop\.ini|__pycache__|__macosx|cvs", re.I
+)
+_JOBS_AHEAD = 32
+
+_log = logging.getLogger("streamer")
+
+
+def build(
+    folder: disk.Location,
+    output: disk.Location,
+    *,
+    encryption_key: bytes | None = None,
+    executor: Executor | None = None,
+) -> None:
+    """Write a world's folder as one pack, which appears whole or not at all.
+
+    Fields are built on `executor`, whose workers must see `folder` at the same path. The same folder and key give
+    the same bytes. A `Source` that names no file is a warning on the "streamer" logger.
+    """
+    for problem in build_pack(folder, output, encryption_key, executor, lambda share, note: None):
+        _log.warning("%s", problem)
+
+
+def build_pack(
+    folder: disk.Location,
+    output: disk.Location,
+    key: bytes | None,
+    executor: Executor | None,
+    on_progress: Callable[[float, str], None],
+) -> list[str]:
+    """Returns the warnings."""
+    target = disk.location_of(output)
+    with ExitStack() as cleanup:
+        files = Files(mounts.mounted(editable_folder(folder), cleanup, key))
+        own = MountFiles(files, files.mounts()[0])
+        store = FieldStore(own)
+        world, headers = store.manifest(), checked(store.committed_headers(None))
+        assert world is not None
+        skip = _skipping(own.volume, target)
+        pack = cleanup.enter_context(writer.replacing(target, checked_key(key)))
+        pack.write(manifest.PATH, manifest.encode(world))
+        try:
+            with closing(_in_order(executor, _jobs(own, world, headers))) as results:
+                for number, entries in enumerate(results, 1):
+                    for path, packed in entries:
+                        pack.write_packed(path, packed)
+                    on_progress(0.7 * number / len(headers), "the map")
+        except (CorruptDataError, NotFoundError):
+            if store.committed_headers(None) != headers:
+                raise LockedError(f"{files.name} was edited while it was being built; build it again") from None
+            raise
+        warnings: list[str] = []
+        first: dict[str, None] = {}
+        scenes = {paths.fold(each.path): each.path for each in world.channels.values() if isinstance(each, Scene)}
+        for path in scenes.values():
+            on_progress(0.7, path)
+            first |= dict.fromkeys(_write_scene(pack, files, path, world.block_size, warnings))
+        loose = {each.path: each for each in (*filter(None, map(own.find, first)), *own.volume.walk(skip))}
+        for number, entry in enumerate(loose.values(), 1):
+            if paths.fold(entry.path) != manifest.PATH:
+                pack.write_pieces(entry.path, blobs.pieces_of(entry.open()))
+            on_progress(0.8 + 0.2 * number / len(loose), entry.path)
+    return warnings
+
+
+def _skipping(folder: Volume, target: Path) -> Callable[[str], bool]:
+    root, target = Path(folder.name).resolve(), target.resolve()
+    inner = paths.fold(target.relative_to(root).as_posix()) if target.is_relative_to(root) else None
+
+    def is_ours(path: str) -> bool:
+        parent, _, name = path.rpartition("/")
+        return path in (manifest.PATH, journal.PATH) or (parent == field.FOLDER and bool(field.field_named(name)))
+
+    if inner is not None and is_ours(inner):
+        raise InvalidInputError(f"{target} is part of the world; name another file for the pack")
+    return lambda path: (
+        paths.fold(path) == inner or is_ours(paths.fold(path)) or bool(_LITTER.fullmatch(path.rpartition("/")[2]))
+    )
+
+
+def _jobs(own: MountFiles, world: manifest.Manifest, headers: dict[Cell, bytes]) -> Iterator[Job]:
+    encoded = manifest.encode(world)
+    rasters = [each for each in world.channels.values() if isinstance(each, Raster)]
+    reach = max((-(-each.border // (FIELD_BLOCKS * each.samples)) for each in rasters), default=0)
+    for fx, fz in sorted(headers, key=grid.hilbert_index):
+        around = {}
+        for cell in headers.keys() & grid.cells_under(fx - reach, fz - reach, 2 * reach + 1, 2 * reach + 1, 1):
+            entry = own.find(field.path_of(cell))
+            around[cell] = entry.location if entry else os.path.join(own.name, field.path_of(cell)), headers[cell]
+        yield Job((fx, fz), encoded, around)
+
+
+def _in_order(executor: Executor | None, jobs: Iterable[Job]) -> Generator[list[tuple[str, Packed]], None, None]:
+    """`Executor.map` would submit every job at once, and hold every result that came early."""
+    if executor is None:
+        yield from map(build_field, jobs)
+        return
+    running: deque[Future[list[tuple[str, Packed]]]] = deque()
+    try:
+        for job in jobs:
+            running.append(executor.submit(build_field, job))
+            if len(running) == _JOBS_AHEAD:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _write_scene(pack: PackWriter, files: Files, path: str, block_size: float, warnings: list[str]) -> list[str]:
+    """Returns the paths that the scene needs, in the order of its pages."""
+    ids = {}
+
+    def read(name: str) -> bytes:
+        data = files.read(name, limits.SCENE_BYTES)
+        ids[name] = segments.content_id(data)
+        return data
+
+    tree = scene_tree.load(path, read)
+    for error in tree.errors:
+        if not isinstance(error, NotFoundError):
+            raise error
+        warnings.append(f"{path}: broken Source: {error}")
+    users: dict[str, str] = {}
+    index = built.SceneIndex(list(ids.items()), [])
+    for page in sorted(
+        scene_pages.split(tree.nodes, block_size), key=lambda page: (page.id[0], grid.hilbert_index(page.id[1:3]))
+    ):
+        for asset, name in zip(page.nodes.assets(), page.nodes.names, strict=True):
+            if asset is not None:
+                users.setdefault(asset, name)
+        if not tree.errors:  # Otherwise a game parses the scene itself, and so reports what is missing.
+            pack.write(built.scene_path(path, page.id), data := built.encode_page(page.nodes))
+            index.pages.append((page.id, page.ground, segments.content_id(data)))
+    if not tree.errors:
+        pack.write(built.scene_path(path), built.encode_scene(index))
+    missing = [asset for asset in users if files.find(asset) is None]
+    warnings += [f'{path}: node "{users[asset]}": broken Source: there is no file "{asset}"' for asset in missing]
+    return [*users, *ids]

@@ -1,0 +1,89 @@
+"""Building one field. A job carries all that it needs, so it may run in any process that can see the world's folder."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from streamer.formats import built, chunk_codec, field, manifest, tile_codec
+from streamer.formats.built import BuiltLayer
+from streamer.formats.segments import Packed, Packer
+from streamer.maps.field_reader import FieldReader, Headers
+from streamer.maps.outcomes import checked
+from streamer.maps.store import Contents
+from streamer.model import grid
+from streamer.model.channels import Raster, Records, Scene, Stored, chunk_side, field_chunks
+from streamer.model.grid import Array, Cell
+from streamer.storage import disk
+from streamer.storage.blobs import Blob
+
+_LEVELS = (1, 9)
+
+
+class Job(Struct, frozen=True):
+    cell: Cell
+    manifest: bytes
+    around: dict[Cell, tuple[str, bytes]]
+    """The location and header of this field and of those that its borders reach, all at one commit."""
+
+
+class _PinnedFields(FieldReader):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.around[job.cell][0])
+        self._around = job.around
+
+    def fields(self) -> list[Cell]:
+        return list(self._around)
+
+    def committed_headers(self, fields: Sequence[Cell] | None) -> Headers:
+        return {cell: self._around[cell][1] for cell in fields or () if cell in self._around}
+
+    def _open(self, cell: Cell) -> Blob:
+        return disk.File.open(self._around[cell][0])
+
+
+def build_field(job: Job) -> list[tuple[str, Packed]]:
+    """The field's entries in the pack: its head, then each channel's tiles."""
+    store, packer = _PinnedFields(job), Packer(_LEVELS)
+    head: built.Head = {}
+    entries = []
+    for channel in manifest.decode(job.manifest, manifest.PATH).channels.values():
+        if isinstance(channel, Scene) or not (contents := checked(store.contents(channel, [job.cell])).get(job.cell)):
+            continue
+        layer = head[channel.name] = _layer(channel, contents)
+        for tile in _tiles(contents.chunk_bytes, layer.tile_chunks):
+            cx, cz = (job.cell[axis] * field_chunks(channel) + tile[axis] * layer.tile_chunks for axis in (0, 1))
+            forms = map(packer.pack, _encodings(store, channel, cx, cz, layer.tile_chunks))
+            smallest = min(forms, key=lambda packed: sum(map(len, packed.segments)))
+            entries.append((built.tile_path(job.cell, channel.name, tile), smallest))
+    return [(built.head_path(job.cell), packer.pack(built.encode_head(head))), *entries] if head else []
+
+
+def _layer(channel: Stored, contents: Contents) -> BuiltLayer:
+    sizes, tile_chunks = contents.chunk_bytes, field_chunks(channel)
+    if isinstance(channel, Raster):
+        sizes = np.full_like(sizes, chunk_codec.raster_bytes(channel))
+    while tile_chunks > 1 and grid.split_squares(sizes, tile_chunks).sum(axis=(2, 3)).max() > tile_codec.TILE_BYTES:
+        tile_chunks //= 2
+    common = manifest.layout_of(channel), field.encode_mask(contents.blocks), tile_chunks
+    if isinstance(channel, Records):
+        return BuiltLayer(*common, chunk_bytes=sizes.astype("<u4").tobytes())
+    return BuiltLayer(*common, channel.border, built.fill_of(channel))
+
+
+def _tiles(chunk_bytes: Array, tile_chunks: int) -> list[Cell]:
+    rows, columns = np.nonzero(grid.split_squares(chunk_bytes, tile_chunks).any(axis=(2, 3)))
+    return sorted(zip(columns.tolist(), rows.tolist(), strict=True), key=grid.hilbert_index)
+
+
+def _encodings(store: FieldReader, channel: Stored, cx: int, cz: int, count: int) -> Iterator[bytes]:
+    if isinstance(channel, Records):
+        cells = list(grid.cells_under(cx, cz, count, count, 1))
+        chunks = checked(store.load(channel, cells))
+        yield b"".join(chunk_codec.encode(channel, [chunks[cell] for cell in cells if cell in chunks]))
+    else:
+        side, border = chunk_side(channel), channel.border
+        wide = count * side + 2 * border
+        yield from tile_codec.candidates(
+            store.read_samples(channel, cx * side - border, cz * side - border, wide, wide)
+        )

@@ -1,0 +1,89 @@
+"""The map of a whole VFS. Each field comes from the topmost mount that has it, built or editable."""
+
+from collections.abc import Sequence
+
+from streamer.errors import NotFoundError, StreamerError
+from streamer.formats.manifest import PATH, Manifest
+from streamer.maps.built_store import BuiltStore
+from streamer.maps.field_store import FieldStore
+from streamer.maps.outcomes import Outcomes
+from streamer.maps.store import Contents, MountStore, Store
+from streamer.model import grid
+from streamer.model.channels import Raster, Stored, field_chunks
+from streamer.model.chunks import Blocks
+from streamer.model.grid import Array, Cell
+from streamer.vfs.files import Files, MountFiles
+from streamer.vfs.mounts import Mount
+
+
+class MountedStore(Store):
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._stores: dict[Mount, tuple[FieldStore, BuiltStore]] = {}
+
+    def manifest(self) -> Manifest | None:
+        """None if there is no world.json."""
+        return next(filter(None, (editable.manifest() for editable, _ in self._by_mount())), None)
+
+    def require_manifest(self) -> Manifest:
+        found = self.manifest()
+        if found is None:
+            raise NotFoundError(f"{self._files.name} is not a world: it has no {PATH}")
+        return found
+
+    def fields(self) -> list[Cell]:
+        return sorted({cell for store in self._with_maps() for cell in store.fields()})
+
+    def contents(self, channel: Stored, fields: Sequence[Cell] | None) -> Outcomes[Contents]:
+        if len(stores := self._with_maps()) == 1:
+            return stores[0].contents(channel, fields)
+        owned, errors = _share_out(stores, self.fields() if fields is None else fields)
+        found: Outcomes[Contents] = dict(errors)
+        for store, cells in owned.items():
+            found |= store.contents(channel, cells)
+        return found
+
+    def load(self, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
+        if len(stores := self._with_maps()) == 1:
+            return stores[0].load(channel, chunks)
+        groups = grid.by_square(chunks, field_chunks(channel))
+        owned, errors = _share_out(stores, list(groups))
+        found: Outcomes[Blocks] = {chunk: error for cell, error in errors.items() for chunk in groups[cell]}
+        for store, cells in owned.items():
+            found |= store.load(channel, [chunk for cell in cells for chunk in groups[cell]])
+        return found
+
+    def load_padded(self, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
+        # With more than one map, a built border may be of a neighbour that has since been overridden.
+        stores = self._with_maps()
+        return stores[0].load_padded(channel, chunks) if len(stores) == 1 else super().load_padded(channel, chunks)
+
+    def read_samples(self, channel: Raster, sx: int, sz: int, width: int, depth: int) -> Array:
+        if len(stores := self._with_maps()) == 1:
+            return stores[0].read_samples(channel, sx, sz, width, depth)
+        return super().read_samples(channel, sx, sz, width, depth)
+
+    def _by_mount(self) -> list[tuple[FieldStore, BuiltStore]]:
+        stores, mounts = self._stores, self._files.mounts()
+        if tuple(stores) != mounts:
+            views = {mount: MountFiles(self._files, mount) for mount in mounts}
+            stores = {mount: stores.get(mount) or (FieldStore(view), BuiltStore(view)) for mount, view in views.items()}
+            self._stores = stores
+        return list(stores.values())
+
+    def _with_maps(self) -> list[MountStore]:
+        return [store for pair in self._by_mount() for store in pair if store.has_map()]
+
+
+def _share_out(
+    stores: list[MountStore], fields: Sequence[Cell]
+) -> tuple[dict[MountStore, list[Cell]], dict[Cell, StreamerError]]:
+    owned: dict[MountStore, list[Cell]] = {}
+    errors = {}
+    for cell in fields:
+        try:
+            if (owner := next((store for store in stores if store.has_field(cell)), None)) is not None:
+                owned.setdefault(owner, []).append(cell)
+        except StreamerError as error:
+            errors[cell] = error
+    return owned, errors

@@ -1,0 +1,128 @@
+"""Reading all of a world or an archive, to name whatever is damaged."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from msgspec import Struct
+
+from streamer.errors import CorruptDataError, NotFoundError, StreamerError
+from streamer.formats import pack, scene_tree
+from streamer.maps.mounted_store import MountedStore
+from streamer.model import grid, limits
+from streamer.model.channels import Scene, Stored, field_chunks
+from streamer.model.grid import Cell
+from streamer.packs.reader import Snapshot
+from streamer.storage import blobs
+from streamer.vfs import archives
+from streamer.vfs.files import Files
+from streamer.vfs.folder import Folder
+from streamer.vfs.pack_volume import PackVolume
+from streamer.vfs.volume import Entry, Volume
+
+_Check = Callable[[], object]
+
+
+class Report(Struct):
+    checked: int = 0
+    damage: dict[str, None] = {}
+    warnings: list[str] = []
+
+
+class Verifier:
+    def __init__(self, files: Files, inside: archives.Archives) -> None:
+        self._files = files
+        self._archives = inside
+        self._report = Report()
+
+    def run(self, volume: Volume, on_progress: Callable[[float], None]) -> Report:
+        checks: list[_Check] = []
+        for listing in (self._of_volume(volume, 0), self._of_world(is_required=isinstance(volume, Folder))):
+            self._attempt(partial(checks.extend, listing))
+        for number, check in enumerate(checks, 1):
+            self._attempt(check)
+            on_progress(number / len(checks))
+        self._report.checked = len(checks)
+        return self._report
+
+    def _attempt(self, check: _Check) -> None:
+        try:
+            check()
+        except StreamerError as error:
+            self._report.damage[str(error)] = None
+
+    def _of_volume(self, volume: Volume, depth: int) -> Iterator[_Check]:
+        if isinstance(volume, PackVolume):
+            yield from self._of_pack(volume, depth)
+            return
+        for entry in volume.walk(lambda path: isinstance(volume, Folder) and path.rpartition("/")[2].startswith(".")):
+            if not isinstance(volume, Folder):  # A loose file has no checksum to fail.
+                yield partial(_read_through, entry)
+            if archives.is_archive(entry.path):
+                yield partial(self._check_archive, entry, depth)
+
+    def _of_pack(self, volume: PackVolume, depth: int) -> Iterator[_Check]:
+        reader = volume.reader
+        snapshot = reader.snapshot()
+        for slot in (0, 1):
+            try:
+                pack.decode_slot(snapshot.slots, slot, reader.name)
+            except CorruptDataError:
+                self._report.warnings.append(
+                    f"{reader.name}: one of its two headers is torn; the next write repairs it"
+                )
+        for extent in snapshot.leaves:
+            try:
+                records = [record for _, record in reader.leaf(extent).items() if not record.is_folder]
+            except CorruptDataError as error:
+                lost = f"up to {pack.LEAF_ENTRIES} entries at byte {extent.offset} are lost"
+                self._report.damage[f"{error}; {lost}"] = None
+                continue
+            for record in records:
+                yield partial(self._check_entry, volume, record.path, depth)
+
+    def _check_entry(self, volume: PackVolume, path: str, depth: int) -> None:
+        def verify(snapshot: Snapshot) -> None:
+            if (record := volume.reader.find(snapshot, path)) is not None:
+                volume.reader.verify(record)
+
+        volume.reader.at_newest(verify)
+        if archives.is_archive(path) and (entry := volume.find(path)) is not None:
+            self._check_archive(entry, depth)
+
+    def _check_archive(self, entry: Entry, depth: int) -> None:
+        if depth < limits.ARCHIVE_NESTING:
+            inner = self._archives.open(entry.open())
+            try:
+                for check in self._of_volume(inner, depth + 1):
+                    self._attempt(check)
+            finally:
+                inner.close()
+
+    def _of_world(self, *, is_required: bool) -> Iterator[_Check]:
+        store = MountedStore(self._files)
+        world = store.manifest()
+        if world is None and is_required:
+            self._report.warnings.append(f"{self._files.name} has no world.json, so only its archives were checked")
+        for channel in world.channels.values() if world else ():
+            if isinstance(channel, Scene):
+                yield partial(self._check_scene, channel)
+            else:
+                yield from (partial(self._check_field, store, channel, cell) for cell in store.fields())
+
+    def _check_field(self, store: MountedStore, channel: Stored, cell: Cell) -> None:
+        side = field_chunks(channel)
+        for row in range(side):
+            chunks = list(grid.cells_under(cell[0] * side, cell[1] * side + row, side, 1, 1))
+            errors = [each for each in store.load(channel, chunks).values() if isinstance(each, StreamerError)]
+            self._report.damage |= dict.fromkeys(map(str, errors))
+
+    def _check_scene(self, channel: Scene) -> None:
+        tree = scene_tree.load(channel.path, lambda path: self._files.read(path, limits.SCENE_BYTES))
+        self._report.damage |= dict.fromkeys(str(each) for each in tree.errors if not isinstance(each, NotFoundError))
+        missing = [path for path in dict.fromkeys(tree.nodes.sources) if path and self._files.find(path) is None]
+        self._report.warnings += [f'{channel.path}: broken Source: there is no file "{path}"' for path in missing]
+
+
+def _read_through(entry: Entry) -> None:
+    for _ in blobs.pieces_of(entry.open()):
+        pass

@@ -1,0 +1,208 @@
+"""Reading a pack while another process may be patching or compacting it, with no lock.
+
+Each operation starts by reading the header, so it sees the newest commit. A later commit may reuse the bytes under
+it; a checksum then fails, and if the header has moved on the operation starts again. Otherwise it is damage.
+"""
+
+import bisect
+import hashlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from msgspec import Struct
+
+from streamer.errors import CorruptDataError, LockedError, passing
+from streamer.formats import cipher, frames, pack, segments
+from streamer.formats.pack import Extent, Header, Leaf, Record
+from streamer.formats.segments import SEGMENT_BYTES
+from streamer.model import limits, paths
+from streamer.model.channels import check_bytes
+from streamer.storage.blobs import Blob
+
+_T = TypeVar("_T")
+_CACHED_LEAVES = 1024
+
+
+class Snapshot(Struct, frozen=True):
+    """One commit."""
+
+    slots: bytes
+    header: Header
+    first_keys: list[bytes]
+    leaves: list[Extent]
+
+    def leaf_for(self, key: bytes) -> int:
+        return bisect.bisect_right(self.first_keys, key, 1) - 1
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.inflater = frames.Inflater()
+
+
+class PackReader:
+    """Safe across threads. Paths given to it are already clean."""
+
+    def __init__(self, blob: Blob, key: bytes | None) -> None:
+        self.name = blob.name
+        self.blob = blob
+        self.cipher = cipher.for_pack(pack.newest_header(self._slots(), self.name).key_check, key, self.name)
+        self._index_name = f"{self.name}: the index"
+        self._snapshot: Snapshot | None = None
+        self._leaves: dict[int, Leaf] = {}
+        self._thread = _PerThread()
+        self.snapshot()
+
+    def snapshot(self) -> Snapshot:
+        return self.at_newest(lambda snapshot: snapshot)
+
+    def at_newest(self, operation: Callable[[Snapshot], _T]) -> _T:
+        slots = self._slots()
+        while True:
+            try:
+                snapshot = self._snapshot
+                if snapshot is None or snapshot.slots != slots:
+                    snapshot = self._snapshot = self._load(slots)
+                return operation(snapshot)
+            except CorruptDataError:
+                slots, tried = self._slots(), slots
+                if slots == tried:
+                    raise
+
+    def find(self, snapshot: Snapshot, path: str) -> Record | None:
+        key = pack.key_of(path)
+        record = self.leaf(snapshot.leaves[snapshot.leaf_for(key)]).find(key) if snapshot.leaves else None
+        if record is None or record.path == path:
+            return record
+        return record if paths.fold(record.path) == paths.fold(path) else None
+
+    def items(self, snapshot: Snapshot, prefix: bytes = b"") -> Iterator[tuple[bytes, Record]]:
+        """Files and folders in the order of their keys: all of them, or those of one `pack.folder_key`."""
+        first, last = snapshot.leaf_for(prefix), snapshot.leaf_for(prefix.ljust(pack.KEY_BYTES, b"\xff"))
+        for extent in snapshot.leaves[first : last + 1]:
+            yield from self.leaf(extent).items(prefix)
+
+    def files(self) -> list[Record]:
+        """Every file of one commit, by path."""
+        records = self.at_newest(lambda snapshot: [each for _, each in self.items(snapshot) if not each.is_folder])
+        return sorted(records, key=lambda record: record.path)
+
+    def leaf(self, extent: Extent) -> Leaf:
+        leaf = self._leaves.get(extent.digest)
+        if leaf is None:
+            if len(self._leaves) >= _CACHED_LEAVES:
+                self._leaves = {}
+            leaf = self._leaves[extent.digest] = Leaf(self._index_piece(extent, b"leaf"), self._index_name)
+        return leaf
+
+    def contents(self, record: Record) -> bytes:
+        what = f'{self.name}: "{record.path}"'
+        if record.size_bytes > SEGMENT_BYTES:
+            check_bytes(what, record.size_bytes, limits.ASSET_BYTES)
+            table = self.table(record)
+            return b"".join([self.segment(record, table, number) for number in range(len(table))])
+        if not record.size_bytes:
+            return b""
+        stored = self._fetch(segments.head_of(record, self.cipher, what), what)
+        return segments.unpack(stored, record.size_bytes, self.cipher, self._thread.inflater, what)
+
+    def verify(self, record: Record) -> None:
+        """Read all of an entry, a segment at a time, and check it against its id."""
+        total, table = hashlib.sha256(), self.table(record) if record.size_bytes else []
+        for number in range(len(table)):
+            total.update(self.segment(record, table, number))
+        if total.digest()[:16] != record.content_id:
+            raise CorruptDataError(f'{self.name}: "{record.path}" is damaged: it is not the contents that it should be')
+
+    def table(self, record: Record) -> list[Extent]:
+        what = f'{self.name}: "{record.path}"'
+        head = segments.head_of(record, self.cipher, what)
+        if record.size_bytes <= SEGMENT_BYTES:
+            return [Extent(0, head.size_bytes, head.digest)]
+        return segments.decode_table(self._fetch(head, what), self.cipher, what)
+
+    def segment(self, record: Record, table: list[Extent], number: int) -> bytes:
+        what, place = f'{self.name}: "{record.path}"', table[number]
+        stored = self._fetch(Extent(record.offset + place.offset, place.size_bytes, place.digest), what)
+        size_bytes = min(SEGMENT_BYTES, record.size_bytes - number * SEGMENT_BYTES)
+        return segments.unpack(stored, size_bytes, self.cipher, self._thread.inflater, what)
+
+    def _slots(self) -> bytes:
+        return self.blob.read(0, pack.DATA_START)
+
+    def _load(self, slots: bytes) -> Snapshot:
+        header = pack.newest_header(slots, self.name)
+        if not header.root.size_bytes:
+            return Snapshot(slots, header, [], [])
+        return Snapshot(slots, header, *pack.decode_root(self._index_piece(header.root, b"root"), self._index_name))
+
+    def _index_piece(self, extent: Extent, purpose: bytes) -> bytes:
+        if extent.size_bytes > pack.MAX_INDEX_BYTES:
+            raise CorruptDataError(f"{self._index_name} is damaged: its sizes are impossible")
+        return self.cipher.decrypt(self._fetch(extent, self._index_name), purpose, self._index_name)
+
+    def _fetch(self, extent: Extent, what: str) -> bytes:
+        data = self.blob.read(extent.offset, extent.size_bytes) if extent.offset < limits.FILE_BYTES else b""
+        frames.check(data, extent.size_bytes, extent.digest, what)
+        return data
+
+
+class EntryBlob:
+    """One entry, read a segment at a time. It follows the entry when compaction moves it."""
+
+    def __init__(self, reader: PackReader, record: Record) -> None:
+        self.name = f"{reader.name}/{record.path}"
+        self._reader = reader
+        self._record = record
+        self._table: list[Extent] | None = None
+        self._latest = (-1, b"")
+
+    def size_bytes(self) -> int:
+        return self._record.size_bytes
+
+    def read(self, offset: int, length: int) -> bytes:
+        end = min(offset + length, self._record.size_bytes)
+        parts = []
+        while offset < end:
+            number, start = divmod(offset, SEGMENT_BYTES)
+            parts.append(self._segment(number)[start : start + end - offset])
+            offset += len(parts[-1])
+        return b"".join(parts)
+
+    def close(self) -> None:
+        self._latest = (-1, b"")
+
+    def _segment(self, number: int) -> bytes:
+        latest = self._latest
+        if latest[0] != number:
+            try:
+                data = self._read_segment(number)
+            except CorruptDataError:
+                data = self._reader.at_newest(lambda snapshot: self._follow(snapshot, number))
+            latest = self._latest = number, data
+        return latest[1]
+
+    def _read_segment(self, number: int) -> bytes:
+        record = self._record
+        table = self._table = self._table or self._reader.table(record)
+        return self._reader.segment(record, table, number)
+
+    def _follow(self, snapshot: Snapshot, number: int) -> bytes:
+        record = self._reader.find(snapshot, self._record.path)
+        if record is None or record.content_id != self._record.content_id:
+            raise passing(Replaced(f"{self.name} was replaced or removed while it was open; open it again"))
+        self._record, self._table = record, None
+        return self._read_segment(number)
+
+
+class Replaced(LockedError):
+    """An open entry's old contents are gone."""
+
+
+def identity(records: Iterable[Record]) -> bytes:
+    """Names a pack by its paths and contents, wherever they lie and however they are stored."""
+    total = hashlib.sha256()
+    for path, content_id in sorted((record.path.encode(), record.content_id) for record in records):
+        total.update(path + b"\0" + content_id)
+    return total.digest()

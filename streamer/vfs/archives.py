@@ -1,0 +1,95 @@
+"""Paths that walk into packs and zips by themselves.
+
+`data/texture/a.dds` is looked for loose, then as `a.dds` in `data/texture.pak`, then as `texture/a.dds` in `data.pak`,
+with `.zip` and `.pk3` after `.pak` at each place. Inside an archive the same search starts again.
+"""
+
+import threading
+from collections.abc import Hashable, Iterator
+
+from msgspec import Struct
+
+from streamer.errors import LimitError
+from streamer.formats import pack
+from streamer.model import limits, paths
+from streamer.storage.blobs import Blob
+from streamer.vfs.pack_volume import PackVolume
+from streamer.vfs.volume import Entry, Volume
+from streamer.vfs.zip_volume import ZipVolume
+
+SUFFIXES = (".pak", ".zip", ".pk3")
+_OPEN_ARCHIVES = 64
+
+
+class Place(Struct, frozen=True):
+    """Somewhere that a path may lead."""
+
+    volume: Volume
+    inner: str
+    prefix: str = ""
+    """The stored spelling of the part of the path that led to the volume."""
+    is_outright: bool = False
+    """The path gave the archive's whole name."""
+
+
+class Archives:
+    """Opens the archives under one mount, with its key and encoding, and keeps the latest ones open."""
+
+    def __init__(self, key: bytes | None, name_encoding: str | None) -> None:
+        self._key = key
+        self._name_encoding = name_encoding
+        self._lock = threading.Lock()
+        self._open: dict[str, tuple[Hashable, Volume]] = {}
+
+    def open(self, blob: Blob) -> Volume:
+        """By what the file holds, since many games call a zip ".pak". It takes the blob over."""
+        try:
+            start = blob.read(0, pack.DATA_START)
+            if any(start[offset:].startswith(pack.SIGNATURE.magic) for offset in (0, pack.SLOT_BYTES)):
+                return PackVolume(blob, self._key)
+            return ZipVolume(blob, self._name_encoding)
+        except BaseException:
+            blob.close()
+            raise
+
+    def places(self, place: Place, *, as_folder: bool = False, depth: int = 0) -> Iterator[Place]:
+        """Where to look, in order. An archive is opened only when the search gets as far as it."""
+        yield place
+        parts = place.inner.split("/") if place.inner else []
+        for cut in range(len(parts) - (not as_folder), 0, -1):
+            head, rest = "/".join(parts[:cut]), "/".join(parts[cut:])
+            for suffix in ("", *SUFFIXES) if is_archive(head) else SUFFIXES:
+                if (entry := place.volume.find(head + suffix)) is not None:
+                    if depth == limits.ARCHIVE_NESTING:
+                        raise LimitError(f"{entry.location}: archives are nested past the limit of {depth}")
+                    prefix = paths.join(place.prefix, entry.path[: len(entry.path) - len(suffix)])
+                    inside = Place(self._volume(entry), rest, prefix, place.is_outright or not suffix)
+                    yield from self.places(inside, as_folder=as_folder, depth=depth + 1)
+
+    def close(self) -> None:
+        with self._lock:
+            volumes, self._open = self._open, {}
+        for _, volume in volumes.values():
+            volume.close()
+
+    def _volume(self, entry: Entry) -> Volume:
+        with self._lock:
+            stamp, volume = self._open.get(entry.location, (None, None))
+        if volume is None or stamp != entry.stamp:
+            volume = self.open(entry.open())
+        with self._lock:
+            # One that is dropped is not closed, since a reader may be inside it. It closes with its last user.
+            self._open.pop(entry.location, None)
+            self._open[entry.location] = entry.stamp, volume
+            if len(self._open) > _OPEN_ARCHIVES:
+                del self._open[next(iter(self._open))]
+        return volume
+
+
+def is_archive(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES)
+
+
+def with_stems(names: list[str]) -> list[str]:
+    """An archive is listed as its file and as the folder that it stands for."""
+    return [name[:-4] for name in names if is_archive(name) and name[:-4].strip(".")] + names

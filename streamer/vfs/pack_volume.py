@@ -1,0 +1,71 @@
+"""A pack as a volume."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from streamer.formats import pack
+from streamer.formats.pack import Record
+from streamer.packs import writer
+from streamer.packs.reader import EntryBlob, PackReader, Snapshot
+from streamer.storage import disk
+from streamer.storage.blobs import Blob
+from streamer.vfs.volume import Entry, Volume
+
+
+class PackVolume(Volume):
+    def __init__(self, blob: Blob, key: bytes | None) -> None:
+        self.name = blob.name
+        self.reader = PackReader(blob, key)
+        self._key = key if self.reader.cipher.overhead_bytes else None
+        self._location = Path(blob.name).absolute() if isinstance(blob, disk.File) else None
+
+    def find(self, path: str) -> Entry | None:
+        record = self._record(path)
+        if record is None or record.is_folder:
+            return None
+        opening = partial(EntryBlob, self.reader, record)
+        location = f"{self.name}/{record.path}"
+        return Entry(record.path, location, record.size_bytes, record.stored_bytes, record.content_id, opening)
+
+    def has_folder(self, path: str) -> bool:
+        return not path or ((record := self._record(path)) is not None and record.is_folder)
+
+    def listdir(self, path: str) -> list[str] | None:
+        def names(snapshot: Snapshot) -> list[str]:
+            return [record.path.rpartition("/")[2] for _, record in self.reader.items(snapshot, pack.folder_key(path))]
+
+        return self.reader.at_newest(names) or (None if path else [])
+
+    def generation(self) -> Hashable:
+        return self.reader.snapshot().header
+
+    def is_writable(self) -> bool:
+        return self._location is not None and disk.is_writable(self._location)
+
+    def write(self, path: str, data: bytes) -> None:
+        if not self.is_writable():
+            return super().write(path, data)
+        with self.writing() as changes:
+            changes.write(path, data)
+
+    def remove(self, path: str) -> None:
+        if not self.is_writable():
+            return super().remove(path)
+        with self.writing() as changes:
+            changes.remove(path)
+
+    @contextmanager
+    def writing(self) -> Iterator[writer.PackWriter]:
+        """The lock is held for one change, so that a mounted pack keeps no patcher out."""
+        assert self._location is not None
+        with writer.opened(self._location, self._key) as changes:
+            yield changes
+            changes.commit()
+
+    def close(self) -> None:
+        self.reader.blob.close()
+
+    def _record(self, path: str) -> Record | None:
+        return self.reader.at_newest(lambda snapshot: self.reader.find(snapshot, path))
