@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+QUICK_WAITS_S = (0.02, 0.1, 0.3)
+"""Between the attempts at a passing fault that come before it is reported."""
+
 
 class StreamerError(Exception):
     """The base of every error that this package raises on purpose."""
@@ -28,6 +31,10 @@ class WrongKeyError(StreamerError):
 
 class LockedError(StreamerError):
     """Someone else is writing."""
+
+
+class NetworkError(StreamerError):
+    """A server could not be reached, refused, or sent something else than what was asked for."""
 
 
 class LimitError(StreamerError):

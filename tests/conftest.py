@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import streamer
 from streamer.cli.main import main
-from tests import worlds
+from tests import servers, worlds
 from tests.game import Game
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -35,9 +35,21 @@ def town_pack(town_folder, tmp_path_factory):
     return pack
 
 
-@pytest.fixture(params=["folder", "pack"])
+@pytest.fixture(scope="session")
+def town_url(town_pack):
+    with servers.FaultyHost(town_pack.parent).running() as host:
+        yield f"{host.url}/{town_pack.name}"
+
+
+@pytest.fixture(autouse=True)
+def own_cache_folder(tmp_path_factory, monkeypatch):
+    for variable in ("XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        monkeypatch.setenv(variable, str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(params=["folder", "pack", "url"])
 def town(request):
-    """A world that tests only read, in each form."""
+    """A world that tests only read, in each form. A URL is read by the reader process."""
     return request.getfixturevalue(f"town_{request.param}")
 
 

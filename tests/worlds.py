@@ -110,6 +110,20 @@ def town_items():
     return items
 
 
+def check_town_values(game):
+    """Whatever a game holds of the town is right. Returns how many things that is."""
+    plants = town_plants()
+    for key, event in game.shown.items():
+        if isinstance(key, streamer.AssetKey):
+            assert event.value == f"model {Path(key.path).stem}".encode() * 200
+        elif key.channel == "height":
+            assert np.array_equal(event.value, heights(key.cx * CHUNK_M, key.cz * CHUNK_M, CHUNK_M, CHUNK_M))
+        elif key.channel == "plants":
+            own = [each for (bx, bz), each in plants.items() if (bx // 4, bz // 4) == (key.cx, key.cz)]
+            assert sorted(event.value.tolist()) == sorted(np.concatenate(own).tolist())
+    return len(game.shown)
+
+
 def flip(location, offset):
     data = bytearray(location.read_bytes())
     data[offset] ^= 0x5A

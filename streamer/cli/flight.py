@@ -113,7 +113,7 @@ def _renderer() -> Callable[[], None]:
         return time.perf_counter() - started
 
     trial = bytes(20_000)
-    data = bytes(int(len(trial) * WORK_S / min(render(trial) for _ in range(9))))
+    data = bytes(int(len(trial) * WORK_S / np.median([render(trial) for _ in range(15)])))
 
     def frame() -> None:
         render(data)

@@ -10,15 +10,14 @@ from streamer.errors import StreamerError
 from streamer.formats import manifest
 from streamer.model.channels import Scene
 from streamer.model.keys import AssetKey, NodeKey
-from streamer.runtime import opening
-from streamer.runtime.reader import LocalReader
+from streamer.reading.reader import LocalReader, Order, open_reader
 
 
 def info(source: options.Source, as_json: options.AsJson = False, key_file: options.KeyFile = None) -> None:
     """Describe a world: its channels, and how far each one reaches."""
     key = options.key_in(key_file)
     with ExitStack() as cleanup:
-        reader = opening.local_reader(opening.Settings(source, encryption_key=key), cleanup)
+        reader = open_reader(source, Order(key=key), cleanup)
         opened = cleanup.enter_context(streamer.open_map(source, encryption_key=key))
         described = json.loads(manifest.encode(reader.manifest))
         for entry, channel in zip(described["channels"], reader.manifest.channels.values(), strict=True):
@@ -30,7 +29,7 @@ def info(source: options.Source, as_json: options.AsJson = False, key_file: opti
         print(json.dumps(described, indent=2))
         return
     block_size = described["block_size"]
-    terminal.say(f"{source}: blocks of {block_size:g} m")
+    terminal.say(f"{reader.files.name}: blocks of {block_size:g} m")
     terminal.table(
         ([each["name"], each["kind"], _holds(each), _reach(each, block_size)] for each in described["channels"]),
         ["channel", "kind", "holds", "contents"],

@@ -8,7 +8,7 @@ import typer
 from streamer.errors import InvalidInputError, os_errors
 from streamer.formats.cipher import KEY_BYTES
 
-Source = Annotated[str, typer.Argument(help="A world's folder or pack.", show_default=False)]
+Source = Annotated[str, typer.Argument(help="The path or URL of a world's folder or pack.", show_default=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 KeyFile = Annotated[Path | None, typer.Option(help=f"A file of the {KEY_BYTES} bytes of a pack's key.")]
 

@@ -9,8 +9,8 @@ from streamer.errors import StreamerError
 from streamer.model.channels import Channel, Raster, Scene
 from streamer.model.grid import Array
 from streamer.planning.requests import Listing, PageKey, Survey, SurveyKey
+from streamer.reading.reader import LocalReader, open_reader
 from streamer.runtime import opening
-from streamer.runtime.reader import LocalReader
 
 _SAMPLED_PAGES = 1024
 
@@ -24,7 +24,7 @@ class Outline(Struct, frozen=True):
 
 def outline(settings: opening.Settings) -> Outline:
     with ExitStack() as cleanup:
-        reader = opening.local_reader(settings, cleanup)
+        reader = open_reader(settings.source, settings.order(), cleanup)
         channels = list(reader.manifest.channels.values())
         rasters = [each for each in channels if isinstance(each, Raster)]
         ground = min(rasters, key=lambda each: (each.name != "height", each.bands > 1), default=None)

@@ -31,12 +31,12 @@ def verify(source: options.Source, key_file: options.KeyFile = None) -> None:
     """Read all of a world, pack or zip, and name whatever is damaged."""
     with ExitStack() as cleanup, terminal.progress("Verifying") as on_progress:
         files = Files(mounts.mounted(source, cleanup, options.key_in(key_file)))
-        (mount,) = files.mounts()
+        (mount,), name = files.mounts(), files.name
         report = Verifier(files, mount._archives).run(mount._volume, on_progress)
     for warning in report.warnings:
         terminal.warn(warning)
     for damage in report.damage:
         terminal.complain(damage)
     if report.damage:
-        raise CorruptDataError(f"{source}: {len(report.damage)} of its items cannot be read")
-    terminal.say(f"{source} is sound: {report.checked:,} items checked.")
+        raise CorruptDataError(f"{name}: {len(report.damage)} of its items cannot be read")
+    terminal.say(f"{name} is sound: {report.checked:,} items checked.")

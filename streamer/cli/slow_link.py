@@ -5,14 +5,14 @@ import time
 from collections.abc import Sequence
 
 from streamer.planning.requests import Answer, Key
-from streamer.runtime.reader import Reader
+from streamer.reading.reader import Reader
 
 
 class SlowLink:
     """Each batch of reads waits one latency, and all bytes queue for one line."""
 
     def __init__(self, reader: Reader, latency_ms: float, bandwidth_mbit: float) -> None:
-        self.manifest = reader.manifest
+        self.manifest, self.link = reader.manifest, reader.link
         self._reader = reader
         self._latency_s = latency_ms / 1000
         self._bytes_per_s = bandwidth_mbit * 1e6 / 8
@@ -25,11 +25,6 @@ class SlowLink:
         answers = self._reader.answer(keys)
         self._wait()
         return answers
-
-    def read_file(self, path: str) -> bytes:
-        data = self._reader.read_file(path)
-        self._wait()
-        return data
 
     def counts(self) -> tuple[int, int]:
         return self._reader.counts()

@@ -1,6 +1,7 @@
 """Where a built world keeps its map and its split scenes inside a pack, and the small records that describe them."""
 
 import re
+from collections.abc import Callable, Iterable
 from typing import Annotated, TypeAlias
 
 import msgspec
@@ -68,6 +69,23 @@ def head_path(cell: Cell) -> str:
 def field_named(name: str) -> Cell | None:
     match = _HEAD_NAME.fullmatch(name)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def field_of(path: str) -> Cell | None:
+    """The field of a head or a tile."""
+    match = _HEAD_NAME.match(path.rpartition("/")[2]) if path.startswith(f"{MAP_FOLDER}/") else None
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def is_needed_for(channels: Iterable[str], *, with_files: bool) -> Callable[[str], bool]:
+    """Picks the paths of all heads and of these channels' tiles, and `with_files` all that is not the map."""
+    marks = {xxh3_64_hexdigest(name.encode()) for name in channels}
+
+    def is_needed(path: str) -> bool:
+        parts = path.rpartition("/")[2].split("_")
+        return with_files if field_of(path) is None else len(parts) == 2 or parts[2] in marks
+
+    return is_needed
 
 
 def tile_path(cell: Cell, channel: str, tile: Cell) -> str:

@@ -74,6 +74,10 @@ def key_of(path: str) -> bytes:
     return xxh3_64_digest(folder) + xxh3_64_digest(name)
 
 
+def is_pack(start: bytes) -> bool:
+    return any(start[offset:].startswith(SIGNATURE.magic) for offset in (0, SLOT_BYTES))
+
+
 def encode_header(header: Header) -> bytes:
     root = header.root
     body = _HEADER.pack(header.generation, root.offset, root.size_bytes, root.digest, header.key_check)

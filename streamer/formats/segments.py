@@ -74,9 +74,9 @@ def head_of(record: Record, cipher: Cipher, what: str) -> Extent:
     return Extent(record.offset + record.stored_bytes - size_bytes, size_bytes, record.digest)
 
 
-def decode_table(stored: bytes, cipher: Cipher, what: str) -> list[Extent]:
-    """Offsets count from the start of the entry, so they stay true when compaction moves it."""
+def decode_table(stored: bytes, start: int, cipher: Cipher, what: str) -> list[Extent]:
+    """It holds sizes and not offsets, so that it stays true when compaction moves the entry."""
     sizes, digests = zip(*_SEGMENT.iter_unpack(cipher.decrypt(stored, b"table", what)), strict=True)
     if max(sizes) > SEGMENT_BYTES + cipher.overhead_bytes:
         raise CorruptDataError(f"{what} is damaged: its sizes are impossible")
-    return list(map(Extent, itertools.accumulate(sizes, initial=0), sizes, digests))
+    return list(map(Extent, itertools.accumulate(sizes, initial=start), sizes, digests))

@@ -1,6 +1,6 @@
 """Reading a built map: for each field a small head, and tiles of many chunks with their border already around them."""
 
-import threading
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from streamer.model import grid, limits
 from streamer.model.channels import Raster, Records, Stored, chunk_side, field_chunks, shape_of
 from streamer.model.chunks import Blocks
 from streamer.model.grid import FIELD_BLOCKS, Array, Cell, Mask
+from streamer.storage.recent import Recent
 from streamer.vfs.files import MountFiles
 from streamer.vfs.volume import Entry
 
@@ -42,31 +43,10 @@ class _Tile(Struct, frozen=True, eq=False):
     """Those of its chunks that are asked for and are not empty."""
 
 
-class _Recent:
-    """The last few things decoded, by their contents. A window comes to a tile's chunks over several batches."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._values: dict[Hashable, tuple[Any, int]] = {}
-        self._size_bytes = 0
-
-    def get(self, key: Hashable) -> Any:
-        return self._values.get(key, (None, 0))[0]
-
-    def put(self, key: Hashable, value: _T, size_bytes: int) -> _T:
-        with self._lock:
-            if key not in self._values:
-                self._values[key] = value, size_bytes
-                self._size_bytes += size_bytes
-            while self._size_bytes > _RECENT_BYTES and len(self._values) > 1:
-                self._size_bytes -= self._values.pop(next(iter(self._values)))[1]
-        return value
-
-
 class BuiltStore(MountStore):
     def __init__(self, files: MountFiles) -> None:
         self._files = files
-        self._recent = _Recent()
+        self._recent = Recent(_RECENT_BYTES)  # A window comes to a tile's chunks over several batches.
 
     def has_map(self) -> bool:
         return self._files.has_folder(built.MAP_FOLDER)
@@ -112,6 +92,7 @@ class BuiltStore(MountStore):
 
     def _layers(self, channel: Stored, fields: Sequence[Cell]) -> Outcomes[_Layer]:
         layers: Outcomes[_Layer] = {}
+        self._files.prefetch(map(built.head_path, fields))
         for cell in fields:
             try:
                 if (entry := self._files.find(built.head_path(cell))) is not None:
@@ -153,6 +134,7 @@ class BuiltStore(MountStore):
             held = [chunk for chunk in groups[cell] if sizes.item(chunk[1] % side, chunk[0] % side)]
             for (tx, tz), part in grid.by_square(held, layer.stored.tile_chunks).items():
                 tiles.append(_Tile(cell, (tx % per_field, tz % per_field), layer, part))
+        self._prefetch(channel, tiles)
         for tile, data in zip(tiles, self._read_tiles(channel, tiles), strict=True):
             if isinstance(data, StreamerError):
                 found |= dict.fromkeys(tile.chunks, data)
@@ -177,6 +159,7 @@ class BuiltStore(MountStore):
                 columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start, side
             )
             tiles += [_Tile(cell, (tx, tz), layer, []) for tx, tz in under if sizes[tz, tx].any()]
+        self._prefetch(channel, tiles)
         samples = assembly.filled(channel, depth, width)
         step = max(1, _DECODE_BYTES // tile_codec.TILE_BYTES)
         for start in range(0, len(tiles), step):
@@ -189,6 +172,9 @@ class BuiltStore(MountStore):
                 in_tile, in_samples = grid.overlap((x, z), side, sx, sz, width, depth)
                 samples[in_samples] = square[skirt:, skirt:][in_tile]
         return samples
+
+    def _prefetch(self, channel: Stored, tiles: list[_Tile]) -> None:
+        self._files.prefetch(built.tile_path(tile.field, channel.name, tile.place) for tile in tiles)
 
     def _read_tiles(self, channel: Stored, tiles: list[_Tile], *, keep: bool = True) -> list[Any]:
         """For each tile: a raster's square, the bytes of its records, or an error."""
@@ -267,5 +253,6 @@ def _cut_squares(channel: Raster, tile: _Tile, square: Array, border: int) -> Ou
 
 
 def _about(error: StreamerError, channel: Stored, tile: _Tile) -> StreamerError:
+    error = copy.copy(error)  # One failed request is the cause for many tiles.
     error.args = (f'{error} (channel "{channel.name}", field {tile.field[0]},{tile.field[1]})',)
     return error

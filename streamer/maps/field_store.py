@@ -43,7 +43,7 @@ class FieldStore(FieldReader, MountStore):
                 return None if data is None else manifest.decode(data, f"{self._files.name}: {manifest.PATH}")
 
     def journal(self) -> journal.Journal:
-        blob = self._files.open(journal.PATH)
+        blob = None if self._files.volume.is_remote else self._files.open(journal.PATH)
         return journal.decode(read_whole(blob, limits.CHUNK_BYTES), blob.name) if blob else journal.Journal()
 
     def fields(self) -> list[Cell]:

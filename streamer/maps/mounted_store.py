@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from streamer.errors import NotFoundError, StreamerError
+from streamer.errors import InvalidInputError, NotFoundError, StreamerError
+from streamer.formats import built
 from streamer.formats.manifest import PATH, Manifest
 from streamer.maps.built_store import BuiltStore
 from streamer.maps.field_store import FieldStore
 from streamer.maps.outcomes import Outcomes
 from streamer.maps.store import Contents, MountStore, Store
 from streamer.model import grid
-from streamer.model.channels import Raster, Stored, field_chunks
+from streamer.model.channels import Raster, Scene, Stored, field_chunks
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Array, Cell
 from streamer.vfs.files import Files, MountFiles
 from streamer.vfs.mounts import Mount
+from streamer.vfs.web_volumes import WebFolder
 
 
 class MountedStore(Store):
@@ -23,7 +25,16 @@ class MountedStore(Store):
 
     def manifest(self) -> Manifest | None:
         """None if there is no world.json."""
-        return next(filter(None, (editable.manifest() for editable, _ in self._by_mount())), None)
+        self._files.prefetch([PATH, built.MAP_FOLDER], contents=False)
+        for mount, (editable, _) in zip(self._files.mounts(), self._by_mount(), strict=False):
+            if (found := editable.manifest()) is not None:
+                has_map = not all(isinstance(channel, Scene) for channel in found.channels.values())
+                if has_map and isinstance(mount._volume, WebFolder) and not self._with_maps():
+                    raise InvalidInputError(
+                        f"{self._files.name}: a map behind a URL must be built; see `streamer build`"
+                    )
+                return found
+        return None
 
     def require_manifest(self) -> Manifest:
         found = self.manifest()

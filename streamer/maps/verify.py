@@ -17,7 +17,7 @@ from streamer.vfs import archives
 from streamer.vfs.files import Files
 from streamer.vfs.folder import Folder
 from streamer.vfs.pack_volume import PackVolume
-from streamer.vfs.volume import Entry, Volume
+from streamer.vfs.volume import Entry, Volume, is_archive
 
 _Check = Callable[[], object]
 
@@ -57,7 +57,7 @@ class Verifier:
         for entry in volume.walk(lambda path: isinstance(volume, Folder) and path.rpartition("/")[2].startswith(".")):
             if not isinstance(volume, Folder):  # A loose file has no checksum to fail.
                 yield partial(_read_through, entry)
-            if archives.is_archive(entry.path):
+            if is_archive(entry.path):
                 yield partial(self._check_archive, entry, depth)
 
     def _of_pack(self, volume: PackVolume, depth: int) -> Iterator[_Check]:
@@ -86,7 +86,7 @@ class Verifier:
                 volume.reader.verify(record)
 
         volume.reader.at_newest(verify)
-        if archives.is_archive(path) and (entry := volume.find(path)) is not None:
+        if is_archive(path) and (entry := volume.find(path)) is not None:
             self._check_archive(entry, depth)
 
     def _check_archive(self, entry: Entry, depth: int) -> None:

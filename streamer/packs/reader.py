@@ -7,12 +7,13 @@ it; a checksum then fails, and if the header has moved on the operation starts a
 import bisect
 import hashlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from streamer.errors import CorruptDataError, LockedError, passing
+from streamer.errors import CorruptDataError, LockedError, StreamerError, passing
 from streamer.formats import cipher, frames, pack, segments
 from streamer.formats.pack import Extent, Header, Leaf, Record
 from streamer.formats.segments import SEGMENT_BYTES
@@ -22,6 +23,7 @@ from streamer.storage.blobs import Blob
 
 _T = TypeVar("_T")
 _CACHED_LEAVES = 1024
+_SEGMENTS_AHEAD = 4
 
 
 class Snapshot(Struct, frozen=True):
@@ -36,6 +38,15 @@ class Snapshot(Struct, frozen=True):
         return bisect.bisect_right(self.first_keys, key, 1) - 1
 
 
+class Distant(Protocol):
+    """Where a pack's pieces come from when each costs a round trip."""
+
+    def piece(self, extent: Extent, what: str) -> bytes:
+        """Already checked."""
+
+    def prefetch(self, extents: Iterable[Extent]) -> None: ...
+
+
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.inflater = frames.Inflater()
@@ -44,8 +55,9 @@ class _PerThread(threading.local):
 class PackReader:
     """Safe across threads. Paths given to it are already clean."""
 
-    def __init__(self, blob: Blob, key: bytes | None) -> None:
+    def __init__(self, blob: Blob, key: bytes | None, distant: Distant | None = None) -> None:
         self.name = blob.name
+        self._distant = distant
         self.blob = blob
         self.cipher = cipher.for_pack(pack.newest_header(self._slots(), self.name).key_check, key, self.name)
         self._index_name = f"{self.name}: the index"
@@ -85,8 +97,22 @@ class PackReader:
 
     def files(self) -> list[Record]:
         """Every file of one commit, by path."""
+        if self._distant is not None:
+            self._distant.prefetch(self.snapshot().leaves)
         records = self.at_newest(lambda snapshot: [each for _, each in self.items(snapshot) if not each.is_folder])
         return sorted(records, key=lambda record: record.path)
+
+    def prefetch(self, wanted: Sequence[str], *, contents: bool) -> None:
+        """Have many paths' leaves, and then their contents, come together."""
+        assert self._distant is not None
+        snapshot, extents = self.snapshot(), []
+        leaves = {snapshot.leaves[snapshot.leaf_for(pack.key_of(path))] for path in wanted if snapshot.leaves}
+        self._distant.prefetch(leaf for leaf in leaves if leaf.digest not in self._leaves)
+        for path in wanted if contents else ():
+            with suppress(StreamerError):
+                if (record := self.find(snapshot, path)) is not None and record.size_bytes:
+                    extents.append(segments.head_of(record, self.cipher, path))
+        self._distant.prefetch(extents)
 
     def leaf(self, extent: Extent) -> Leaf:
         leaf = self._leaves.get(extent.digest)
@@ -116,15 +142,18 @@ class PackReader:
             raise CorruptDataError(f'{self.name}: "{record.path}" is damaged: it is not the contents that it should be')
 
     def table(self, record: Record) -> list[Extent]:
+        """Where each segment lies."""
         what = f'{self.name}: "{record.path}"'
         head = segments.head_of(record, self.cipher, what)
         if record.size_bytes <= SEGMENT_BYTES:
-            return [Extent(0, head.size_bytes, head.digest)]
-        return segments.decode_table(self._fetch(head, what), self.cipher, what)
+            return [head]
+        return segments.decode_table(self._fetch(head, what), record.offset, self.cipher, what)
 
     def segment(self, record: Record, table: list[Extent], number: int) -> bytes:
-        what, place = f'{self.name}: "{record.path}"', table[number]
-        stored = self._fetch(Extent(record.offset + place.offset, place.size_bytes, place.digest), what)
+        what = f'{self.name}: "{record.path}"'
+        if self._distant is not None and len(table) > 1 and not number % _SEGMENTS_AHEAD:
+            self._distant.prefetch(table[number : number + _SEGMENTS_AHEAD])
+        stored = self._fetch(table[number], what)
         size_bytes = min(SEGMENT_BYTES, record.size_bytes - number * SEGMENT_BYTES)
         return segments.unpack(stored, size_bytes, self.cipher, self._thread.inflater, what)
 
@@ -143,6 +172,8 @@ class PackReader:
         return self.cipher.decrypt(self._fetch(extent, self._index_name), purpose, self._index_name)
 
     def _fetch(self, extent: Extent, what: str) -> bytes:
+        if self._distant is not None:
+            return self._distant.piece(extent, what)
         data = self.blob.read(extent.offset, extent.size_bytes) if extent.offset < limits.FILE_BYTES else b""
         frames.check(data, extent.size_bytes, extent.digest, what)
         return data
@@ -184,8 +215,9 @@ class EntryBlob:
         return latest[1]
 
     def _read_segment(self, number: int) -> bytes:
-        record = self._record
-        table = self._table = self._table or self._reader.table(record)
+        record, table = self._record, self._table
+        if table is None or table[0].offset != record.offset:
+            table = self._table = self._reader.table(record)
         return self._reader.segment(record, table, number)
 
     def _follow(self, snapshot: Snapshot, number: int) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamer.model.grid import Array
 from streamer.planning.footprint import KEEP_MARGIN, Footprint
-from streamer.planning.requests import Key, PageKey, Survey
+from streamer.planning.requests import HoldKey, PageKey, RootKey, Survey
 from streamer.planning.table import NO_SLOTS, Page, Table
 
 _GUESSED_FIELDS = 1024
@@ -75,13 +75,13 @@ def of_fields(table: Table, channel: str, reach: Reach, field_chunks: int) -> Ca
     return Candidates(table, pages, np.concatenate([corners, corners + field_chunks]))
 
 
-def of_survey(table: Table, root: Key, channel: str, reach: Reach, field_chunks: int) -> Candidates:
+def of_survey(table: Table, root: RootKey, reach: Reach, field_chunks: int) -> Candidates:
     """The root, which is wanted from anywhere, and whichever pages in reach it names."""
     pages, boxes = table.intern([root]), _ALL_GROUND
-    if isinstance(survey := table.contents[pages[0]], Survey):
+    if isinstance(survey := table.contents[pages[0]], Survey) and not isinstance(root, HoldKey):
         x0, z0, x1, z1 = (float(edge) * field_chunks for edge in reach)
         near = Footprint(x0, z0, x1, z1, 0).excess(survey.boxes) <= 0
-        keys = [PageKey(channel, tuple(each)) for each in survey.ids[near].tolist()]
+        keys = [root.page(tuple(each)) for each in survey.ids[near].tolist()]
         pages, boxes = np.concatenate([pages, table.intern(keys)]), np.concatenate([boxes, survey.boxes[:, near]], 1)
     return Candidates(table, pages, boxes)
 

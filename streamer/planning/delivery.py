@@ -104,7 +104,7 @@ class Delivery:
             return [self._unload(plan.leaving.popleft())]
         if (lane := self._next_lane()) is not None:
             self._rota.served(lane)
-            return [self._announce(lane.due.pop())]
+            return [self._announce(lane.due.pop(), lane)]
         if self._has_leaver():
             return [self._unload(plan.leaving.popleft())]
         if (view := self._next_short()) is not None:
@@ -165,12 +165,13 @@ class Delivery:
         if (view := self._view_of.get(lane)) is not None and (self._plan.memory.is_tight or view.shortfall):
             self._short[view] = None
 
-    def _announce(self, slot: int) -> Event:
+    def _announce(self, slot: int, lane: Lane) -> Event:
         table = self._table
         table.version += 1
         if table.stage.item(slot) != READY:
             table.told[slot] = FAILURE
-            failed = LoadFailed(_public(table.keys[slot]), table.errors[slot], bool(table.stage[slot] == FAILING))
+            key = self._view_of[lane].owner if lane.is_download else _public(table.keys[slot])
+            failed = LoadFailed(key, table.errors[slot], bool(table.stage[slot] == FAILING))
             self._reports[slot] = failed
             return failed
         if slot in table.errors:

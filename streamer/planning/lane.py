@@ -1,7 +1,7 @@
 """What one window wants of one channel."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -10,7 +10,7 @@ from streamer.model.grid import Array, Mask
 from streamer.planning import candidates
 from streamer.planning.candidates import Reach
 from streamer.planning.footprint import KEEP_MARGIN, Footprint
-from streamer.planning.requests import HoldKey, SurveyKey
+from streamer.planning.requests import DownloadKey, HoldKey, RootKey
 from streamer.planning.table import FAILING, NO_SLOTS, NOTHING, PAGE, READY, SILENT, Table
 
 _KEPT, _IGNORED = 1e200, 1e300  # Ranks, above any squared distance.
@@ -29,7 +29,7 @@ class Source(Struct, frozen=True):
     """Where a lane's items come from."""
 
     channel: str
-    root: SurveyKey | HoldKey
+    root: RootKey
     chunk_size: float = 1.0
     field_chunks: int = 1
     is_grid: bool = False
@@ -48,8 +48,9 @@ class Lane:
         self.source = source
         self.role = role
         self.priority = priority
-        self.turn_order = (role is Role.AHEAD, -priority)
-        self.stream = source.channel if isinstance(source.root, SurveyKey) else None
+        self.is_download = isinstance(source.root, DownloadKey)
+        self.turn_order = (2 if self.is_download else role is Role.AHEAD, -priority)
+        self.stream: Hashable = HoldKey if isinstance(source.root, HoldKey) else source.root
         self.wanted = NO_SLOTS
         """Nearest first, and each after what it depends on."""
         self.ranks: Array = np.empty(0)
@@ -130,6 +131,8 @@ class Lane:
     def progress(self) -> tuple[float, float]:
         """An estimate of the work done, and of all the work."""
         done, is_page = self._done(), self._table.kind[self.wanted] == PAGE
+        if self.is_download:  # Less its root.
+            return max(np.count_nonzero(done) - 1.0, 0), max(len(done) - 1.0, 0)
         waiting = ~done & (self._table.stage[self.wanted] == READY)
         finished = np.count_nonzero(done & ~is_page) + np.count_nonzero(waiting) / 2
         return float(finished), float(np.count_nonzero(~is_page) + np.count_nonzero(is_page & ~done) * _ITEMS_PER_PAGE)
@@ -151,7 +154,7 @@ class Lane:
             if source.is_grid and candidates.is_small(reach):
                 self.candidates = candidates.of_fields(table, source.channel, reach, source.field_chunks)
             else:
-                self.candidates = candidates.of_survey(table, source.root, source.channel, reach, source.field_chunks)
+                self.candidates = candidates.of_survey(table, source.root, reach, source.field_chunks)
 
 
 def _squared_distances(boxes: Array, x: float, z: float) -> Array:

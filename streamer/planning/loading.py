@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from streamer.errors import StreamerError, is_passing
+from streamer.errors import QUICK_WAITS_S, StreamerError, is_passing
 from streamer.model import limits
 from streamer.model.grid import Array
 from streamer.planning.lane import Lane
 from streamer.planning.plan import Plan
-from streamer.planning.requests import Answer, Content, Key, Listing
+from streamer.planning.requests import Answer, Content, Key, Link, Listing
 from streamer.planning.table import (
     ABSENT,
     ASSET,
@@ -33,10 +33,8 @@ from streamer.planning.table import (
     counted,
 )
 
-QUICK_WAITS_S = (0.02, 0.1, 0.3)
 _SLOW_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 
-_BATCH_ITEMS = {PAGE: 64, CHUNK: 128, ASSET: 16}
 _GENTLE_ITEMS = 4
 _BATCH_BYTES = 2 * limits.MIB
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
@@ -47,13 +45,13 @@ _DECODES, _DECODES_PER_STREAM = 6, 2
 class Batch(Struct, eq=False):
     """Items of one kind and channel, to be read in one hop."""
 
-    stream: str | None
+    stream: Hashable
     slots: Array
     keys: list[Key]
 
 
 class Decode(Struct, eq=False):
-    stream: str | None
+    stream: Hashable
     slot: int
     key: Key
     content: Content
@@ -76,15 +74,16 @@ class _Appetite:
 
 
 class Loading:
-    def __init__(self, plan: Plan, decoder_for: Callable[[Key], Hashable | None], reads_per_stream: int = 1) -> None:
+    def __init__(self, plan: Plan, decoder_for: Callable[[Key], Hashable | None], link: Link) -> None:
         self.is_starved = False
         """Whether reading waits for the game to let go of something."""
         self._plan = plan
         self._table = plan.table
         self._decoder_for = decoder_for
-        self._reads_per_stream = reads_per_stream
-        self._reads: Counter[str | None] = Counter()
-        self._decodes: Counter[str | None] = Counter()
+        self._link = link
+        self._batch_items = {PAGE: 64, CHUNK: 128, ASSET: link.assets_per_batch}
+        self._reads: Counter[Hashable] = Counter()
+        self._decodes: Counter[Hashable] = Counter()
         self._appetites: dict[Hashable, _Appetite] = {}
         self._retries: list[tuple[float, int]] = []
 
@@ -107,15 +106,15 @@ class Loading:
 
     def next_batch(self, *, gently: bool = False) -> Batch | None:
         """`gently`: work comes in short turns, so the first batches after a jump are small, and arrive soon."""
-        if self._reads.total() >= _STREAMS_READING * self._reads_per_stream:
+        if self._reads.total() >= _STREAMS_READING * self._link.batches:
             return None
         lanes = self._plan.to_read.in_order()
         for place, lane in enumerate(lanes):
-            if self._reads[lane.stream] < self._reads_per_stream and len(slots := self._unread(lane)):
+            if self._reads[lane.stream] < self._link.batches and len(slots := self._unread(lane)):
                 kind = int(self._table.kind[slots].min())
-                room = _BATCH_ITEMS[kind]
+                room = 1 if lane.is_download else self._batch_items[kind]
                 if gently:
-                    room = min(room // 2, _GENTLE_ITEMS + len(lane.wanted) - len(slots))
+                    room = min(-(-room // 2), _GENTLE_ITEMS + len(lane.wanted) - len(slots))
                 taken = [self._take(lane, slots, kind, room)]
                 room = max(0, room - len(taken[0]))
                 # Many small windows, as on a server, share one hop.
@@ -213,7 +212,8 @@ class Loading:
         slots = slots[self._table.kind[slots] == kind]
         if not len(slots):
             return NO_SLOTS
-        if kind == PAGE:  # Each batch of pages means choosing afresh, so a vast window takes them in a few strides.
+        # Each batch of pages means choosing afresh, so a vast window takes them in a few strides.
+        if kind == PAGE and not lane.is_download:
             count = max(count, len(lane.candidates.pages) // 8)
         slots = slots[:count]
         slots = slots[: np.searchsorted(np.cumsum(self._table.size[slots]), _BATCH_BYTES) + 1]

@@ -15,6 +15,9 @@ class SurveyKey(Struct, frozen=True, gc=False):
 
     channel: str
 
+    def page(self, id_: tuple[int, ...]) -> "PageKey":
+        return PageKey(self.channel, id_)
+
 
 class PageKey(Struct, frozen=True, gc=False):
     """Asks what one page lists. A map's pages are its fields, and their ids are (fx, fz)."""
@@ -29,8 +32,34 @@ class HoldKey(Struct, frozen=True, gc=False):
     path: str
 
 
+class DownloadKey(Struct, frozen=True, gc=False):
+    """Asks what there is to download of these channels. Its pages are parcels."""
+
+    channels: tuple[str, ...]
+
+    def page(self, id_: tuple[int, ...]) -> "ParcelKey":
+        return ParcelKey(self.channels, *id_)
+
+
+class ParcelKey(Struct, frozen=True, gc=False):
+    """Asks for one parcel to be put in the disk cache. It lists nothing."""
+
+    channels: tuple[str, ...]
+    number: int
+
+
+class Link(Struct, frozen=True):
+    """How a reader is best asked."""
+
+    is_remote: bool = False
+    batches: int = 1
+    """At a time, for each channel."""
+    assets_per_batch: int = 16
+
+
+RootKey: TypeAlias = SurveyKey | HoldKey | DownloadKey
 ItemKey: TypeAlias = ChunkKey | NodeKey | AssetKey
-Key: TypeAlias = ItemKey | SurveyKey | PageKey | HoldKey
+Key: TypeAlias = ItemKey | RootKey | PageKey | ParcelKey
 
 
 class Survey(Struct, frozen=True):

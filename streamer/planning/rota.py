@@ -9,7 +9,7 @@ class Rota:
     """Lanes by priority. Equals take turns, so that none of them starves another."""
 
     def __init__(self) -> None:
-        self._tiers: dict[tuple[bool, float], dict[Lane, None]] = {}
+        self._tiers: dict[tuple[int, float], dict[Lane, None]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._tiers)

@@ -6,11 +6,12 @@ from typing import Any
 
 from streamer.model.areas import Area, Circle, centre_of
 from streamer.model.events import LoadFailed
+from streamer.model.grid import FIELD_BLOCKS
 from streamer.planning.footprint import EVERYWHERE, Footprint, Lattice, Spot, adjoins
 from streamer.planning.lane import Lane, Role, Source, Verdict
 from streamer.planning.motion import Motion
 from streamer.planning.plan import Plan
-from streamer.planning.requests import HoldKey
+from streamer.planning.requests import DownloadKey, HoldKey
 
 _JUMP_BLOCKS = 32
 _LONGEST_LEAD_CHUNKS = 16
@@ -93,14 +94,18 @@ class WindowView(View):
         priority: float,
         read_ahead_s: float,
         deliver: bool,
+        is_remote: bool = False,
     ) -> None:
         role = Role.DELIVER if deliver else Role.PRELOAD
-        super().__init__(plan, owner, [Lane(plan.table, source, role, priority) for source in sources])
+        own = [Lane(plan.table, source, role, priority) for source in sources]
+        everything = Source("", DownloadKey(tuple(source.channel for source in sources)), FIELD_BLOCKS * block_size)
+        self._download = [Lane(plan.table, everything, role, priority)] if is_remote and own and not deliver else []
+        super().__init__(plan, owner, own + self._download)
         self._read_ahead_s = read_ahead_s
         self._area = area
         self.tracks = []
         for size in sorted({source.chunk_size for source in sources}):
-            lanes = [lane for lane in self.lanes if lane.source.chunk_size == size]
+            lanes = [lane for lane in own if lane.source.chunk_size == size]
             ahead = [Lane(plan.table, lane.source, Role.AHEAD, priority) for lane in lanes if read_ahead_s]
             self.tracks.append(Track(lanes, ahead, area, max(_JUMP_BLOCKS * block_size, size)))
 
@@ -121,9 +126,11 @@ class WindowView(View):
             track.spots = (spot, *(other for other in track.spots if adjoins(spot, other)))
             footprints = [track.lattice.footprint(each) for each in (track.spots[:1] if is_endless else track.spots)]
             for lane in track.lanes:
-                # An endless window that delivers nothing is there to download, and what is on disk needs none.
+                # An endless window that delivers nothing is there to fill the disk cache, not memory.
                 aim = () if is_endless and lane.role is Role.PRELOAD else footprints
                 self._plan.aim(lane, aim, x, z, can_wait=can_wait)
+            for lane in self._download if track is self.tracks[-1] else ():
+                self._plan.aim(lane, [EVERYWHERE] if is_endless else (), x, z, can_wait=can_wait)
             track.motion.mark(x, z, stride_m, now)
             self._look_ahead(track, None if is_endless else footprints[0], x, z)
 

@@ -1,28 +1,28 @@
 """Starting and stopping a world: inside the caller's trio run, or on a thread of its own."""
 
+import math
+import os
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager
-from typing import Literal, TypeAlias
 
 import trio
 from msgspec import Struct
 
-from streamer.errors import InvalidInputError, StreamerError, is_passing
+from streamer.errors import QUICK_WAITS_S, NetworkError, StreamerError, is_passing
+from streamer.formats.cipher import checked_key
 from streamer.model import checks, paths
-from streamer.model.channels import Scene
-from streamer.planning.loading import QUICK_WAITS_S
+from streamer.net.cache import DEFAULT_LIMIT_BYTES
+from streamer.reading.choice import Worker, start_reader
+from streamer.reading.reader import Order, Reader
 from streamer.runtime.decoders import AssetDecoders, ChunkDecoders, Decoders
 from streamer.runtime.pacing import Pacer
-from streamer.runtime.reader import SCENE_CHANNEL, LocalReader, Reader
 from streamer.runtime.scheduler import Scheduler
-from streamer.runtime.upkeep import Upkeep
 from streamer.runtime.world import AsyncWorld, World
+from streamer.storage.disk import Location, location_of
+from streamer.storage.errands import Errand
 from streamer.vfs import mounts
-from streamer.vfs.files import Files
-
-Worker: TypeAlias = Literal["auto", "thread"]
 
 DEFAULT_MEMORY_BYTES = 512 * 2**20
 _CLOSE_WAIT_S = 0.9
@@ -36,9 +36,20 @@ class Settings(Struct, frozen=True):
     memory_limit_bytes: float = DEFAULT_MEMORY_BYTES
     worker: Worker = "auto"
     encryption_key: bytes | None = None
+    cache: Location | None = None
+    cache_limit_bytes: float = DEFAULT_LIMIT_BYTES
     compact: bool = False
     wrap_reader: Callable[[Reader], Reader] | None = None
     """Stands between the scheduler and storage, to slow it down or make it fail."""
+
+    def order(self) -> Order:
+        return Order(
+            scene=None if self.scene is None else paths.file_path(self.scene),
+            key=checked_key(self.encryption_key),
+            cache=None if self.cache is None else os.fsencode(location_of(self.cache).absolute()),
+            cache_limit_bytes=checks.number(self.cache_limit_bytes, "cache_limit_bytes", 0, math.inf),
+            compact=bool(self.compact),
+        )
 
 
 def open(
@@ -50,12 +61,15 @@ def open(
     memory_limit_bytes: float = DEFAULT_MEMORY_BYTES,
     worker: Worker = "auto",
     encryption_key: bytes | None = None,
+    cache: Location | None = None,
+    cache_limit_bytes: float = DEFAULT_LIMIT_BYTES,
     compact: bool = False,
 ) -> World:
     """Open a world for an ordinary game loop. Waits for world.json; all else loads in the background.
 
-    `source` is a world's folder or pack, a list of them with later ones overriding earlier, or a `VFS`. `scene` names a
-    scene file in it to stream as the channel "scene". Decoders run off the game's thread, several at a time.
+    `source` is the path or URL of a world's folder or pack, a list of them with later ones overriding earlier, or a
+    `VFS`. `scene` names a scene file in it to stream as the channel "scene". Decoders run off the game's thread,
+    several at a time. `worker` says whether reading leaves the game's process. Downloads are kept in `cache`.
     With `compact`, some of a local pack's holes are closed in the background.
     """
     return start(Settings(**locals()))
@@ -71,6 +85,8 @@ async def open_async(
     memory_limit_bytes: float = DEFAULT_MEMORY_BYTES,
     worker: Worker = "auto",
     encryption_key: bytes | None = None,
+    cache: Location | None = None,
+    cache_limit_bytes: float = DEFAULT_LIMIT_BYTES,
     compact: bool = False,
 ) -> AsyncIterator[AsyncWorld]:
     """Like `open`, as an async context manager whose tasks run in the caller's trio run."""
@@ -108,9 +124,7 @@ def start(settings: Settings) -> World:
 
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Scheduler]:
-    if settings.worker not in ("auto", "thread"):
-        raise InvalidInputError(f'worker must be "auto" or "thread", not {settings.worker!r}')
-    limit_bytes = int(min(checks.number(settings.memory_limit_bytes, "memory_limit_bytes", 1, float("inf")), 2**60))
+    limit_bytes = int(min(checks.number(settings.memory_limit_bytes, "memory_limit_bytes", 1, math.inf), 2**60))
     decoders = Decoders(settings.chunk_decoders, settings.asset_decoders)
     with ExitStack() as cleanup:
         pacer = Pacer()
@@ -130,25 +144,42 @@ async def running(settings: Settings) -> AsyncIterator[Scheduler]:
             raise raised
 
 
-def local_reader(settings: Settings, cleanup: ExitStack, pause: Callable[[], None] | None = None) -> LocalReader:
-    scene = None if settings.scene is None else Scene(SCENE_CHANNEL, settings.scene)
-    return LocalReader(Files(mounts.mounted(settings.source, cleanup, settings.encryption_key), pause), scene)
-
-
 async def _open_reader(settings: Settings, cleanup: ExitStack, pacer: Pacer) -> Reader:
+    order = settings.order()
+
     def attempt() -> Reader:
         with ExitStack() as on_error:
-            reader = local_reader(settings, on_error, pacer.pause)
-            if settings.compact:
-                on_error.callback(Upkeep(reader.files, pacer.pause).close)
+            reader = start_reader(settings.source, order, settings.worker, on_error, pacer.pause)
             cleanup.push(on_error.pop_all())
         return settings.wrap_reader(reader) if settings.wrap_reader else reader
 
     for wait_s in QUICK_WAITS_S:
         try:
-            return await trio.to_thread.run_sync(attempt)
+            return await _cancellably(attempt)
         except StreamerError as error:
-            if not is_passing(error):
+            if not is_passing(error) or isinstance(error, NetworkError):  # Requests have had their own attempts.
                 raise
         await trio.sleep(wait_s)
-    return await trio.to_thread.run_sync(attempt)
+    return await _cancellably(attempt)
+
+
+async def _cancellably(attempt: Callable[[], Reader]) -> Reader:
+    """A cancelled attempt is hurried to its end and not abandoned, so that it leaves nothing open."""
+    errand, running_now = Errand(), threading.Lock()
+
+    def run() -> Reader:
+        with running_now:
+            trio.from_thread.check_cancelled()
+            return errand.run(attempt)
+
+    def wait() -> None:
+        errand.cancel()
+        with running_now:
+            pass
+
+    try:
+        return await trio.to_thread.run_sync(run, abandon_on_cancel=True)
+    except trio.Cancelled:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(wait)
+        raise

@@ -9,15 +9,22 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 import trio
 
 from streamer.planning.delivery import Delivery
 from streamer.planning.loading import Batch, Decode, Loading
 from streamer.planning.plan import Plan
+from streamer.reading.reader import Reader, read_file
 from streamer.runtime.decoders import Decoders
 from streamer.runtime.pacing import Pacer
-from streamer.runtime.reader import Reader
+from streamer.storage import errands
+from streamer.storage.errands import Errand
+
+_T = TypeVar("_T")
+_Argument = TypeVar("_Argument")
 
 
 class Scheduler:
@@ -26,7 +33,7 @@ class Scheduler:
         self.reader = reader
         self.pacer = pacer
         self.plan = Plan(memory_limit_bytes)
-        self.loading = Loading(self.plan, decoders.name_for)
+        self.loading = Loading(self.plan, decoders.name_for, reader.link)
         self.delivery = Delivery(self.plan)
         # Re-entrant, because dropping a game's value may run its finalizer, and that may call us.
         self.lock = threading.RLock()
@@ -108,9 +115,7 @@ class Scheduler:
     async def _read(self, batch: Batch) -> None:
         answers = None
         with self._reading[batch]:
-            answers = await trio.to_thread.run_sync(
-                self.reader.answer, batch.keys, abandon_on_cancel=True, limiter=self._threads
-            )
+            answers = await self._on_worker(self.reader.answer, batch.keys)
         del self._reading[batch]
         await self._quiet_moment()
         with self.lock:
@@ -125,15 +130,25 @@ class Scheduler:
     async def _decode(self, job: Decode) -> None:
         jobs = [job]  # In a list that the worker empties, so that this frame does not keep the first chunk alive.
         del job
-        await trio.to_thread.run_sync(self._decode_while_any, jobs, abandon_on_cancel=True, limiter=self._threads)
+        await self._on_worker(self._decode_while_any, jobs)
         self._woken.set()
+
+    async def _on_worker(self, work: Callable[[_Argument], _T], argument: _Argument) -> _T:
+        errand = Errand(is_retried=True)
+        try:
+            return await trio.to_thread.run_sync(
+                errand.run, work, argument, abandon_on_cancel=True, limiter=self._threads
+            )
+        finally:
+            errand.cancel()
 
     def _decode_while_any(self, jobs: list[Decode]) -> None:
         """On a worker thread. It asks for each next job itself, so the order follows the windows without a hop."""
         job: Decode | None = jobs.pop()
         while job is not None:
             self.pacer.pause()
-            result = self._decoders.run(job, self.reader.read_file)
+            errands.current().failures.clear()
+            result = self._decoders.run(job, partial(read_file, self.reader))
             with self.lock:
                 if self.is_closed:
                     return

@@ -83,6 +83,7 @@ class _Streaming:
                 priority=priority,
                 read_ahead_s=read_ahead_s,
                 deliver=deliver,
+                is_remote=self._scheduler.reader.link.is_remote,
             )
 
         with self._scheduler.lock:

@@ -26,6 +26,21 @@ class Blob(Protocol):
     def close(self) -> None: ...
 
 
+class BytesBlob:
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name = name
+        self._data = data
+
+    def size_bytes(self) -> int:
+        return len(self._data)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self._data[offset : offset + length]
+
+    def close(self) -> None:
+        pass
+
+
 def read_whole(blob: Blob, limit_bytes: int) -> bytes:
     """Read a blob and close it."""
     with closing(blob):

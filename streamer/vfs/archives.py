@@ -12,12 +12,15 @@ from msgspec import Struct
 from streamer.errors import LimitError
 from streamer.formats import pack
 from streamer.model import limits, paths
+from streamer.net.addresses import Address
+from streamer.net.web import Web
+from streamer.packs.reader import PackReader
 from streamer.storage.blobs import Blob
 from streamer.vfs.pack_volume import PackVolume
-from streamer.vfs.volume import Entry, Volume
+from streamer.vfs.volume import SUFFIXES, Entry, Volume, is_archive
+from streamer.vfs.web_volumes import WebFolder, open_url
 from streamer.vfs.zip_volume import ZipVolume
 
-SUFFIXES = (".pak", ".zip", ".pk3")
 _OPEN_ARCHIVES = 64
 
 
@@ -30,6 +33,9 @@ class Place(Struct, frozen=True):
     """The stored spelling of the part of the path that led to the volume."""
     is_outright: bool = False
     """The path gave the archive's whole name."""
+
+    def find(self) -> Entry | None:
+        return self.volume.find(self.inner)
 
 
 class Archives:
@@ -44,18 +50,28 @@ class Archives:
     def open(self, blob: Blob) -> Volume:
         """By what the file holds, since many games call a zip ".pak". It takes the blob over."""
         try:
-            start = blob.read(0, pack.DATA_START)
-            if any(start[offset:].startswith(pack.SIGNATURE.magic) for offset in (0, pack.SLOT_BYTES)):
-                return PackVolume(blob, self._key)
+            if pack.is_pack(blob.read(0, pack.DATA_START)):
+                return PackVolume(PackReader(blob, self._key), self._key)
             return ZipVolume(blob, self._name_encoding)
         except BaseException:
             blob.close()
             raise
 
+    def open_url(self, web: Web, address: Address) -> Volume:
+        return open_url(web, address, self._key, self._name_encoding)
+
     def places(self, place: Place, *, as_folder: bool = False, depth: int = 0) -> Iterator[Place]:
         """Where to look, in order. An archive is opened only when the search gets as far as it."""
-        yield place
         parts = place.inner.split("/") if place.inner else []
+        if isinstance(place.volume, WebFolder):  # Each guess would be a request, so only a named archive is entered.
+            for cut in range(1, len(parts) + as_folder):
+                if is_archive(head := "/".join(parts[:cut])) and (volume := place.volume.archive(head)) is not None:
+                    inside = Place(volume, "/".join(parts[cut:]), paths.join(place.prefix, head), True)
+                    yield from self.places(inside, as_folder=as_folder, depth=depth + 1)
+                    return
+            yield place
+            return
+        yield place
         for cut in range(len(parts) - (not as_folder), 0, -1):
             head, rest = "/".join(parts[:cut]), "/".join(parts[cut:])
             for suffix in ("", *SUFFIXES) if is_archive(head) else SUFFIXES:
@@ -84,10 +100,6 @@ class Archives:
             if len(self._open) > _OPEN_ARCHIVES:
                 del self._open[next(iter(self._open))]
         return volume
-
-
-def is_archive(path: str) -> bool:
-    return path.lower().endswith(SUFFIXES)
 
 
 def with_stems(names: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """One world's view of a VFS: read-only, with limits, and counted."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from streamer.errors import NotFoundError
 from streamer.model import paths
@@ -29,9 +29,17 @@ class Files:
         """Topmost first. It is the same tuple until something is mounted or unmounted."""
         return self._vfs._mounts
 
-    def find(self, path: str) -> Entry | None:
+    def is_remote(self) -> bool:
+        return any(mount._volume.is_remote for mount in self._vfs._mounts)
+
+    def find(self, path: str, *, may_download: bool = True) -> Entry | None:
+        """Nothing is known of a loose file on a server until it is downloaded."""
         self.pause()
-        return self._vfs._find(path)
+        return self._vfs._find(path, may_download=may_download)
+
+    def prefetch(self, wanted: Iterable[str], *, contents: bool = True) -> None:
+        if self.is_remote():
+            self._vfs._prefetch(list(wanted), contents=contents)
 
     def read(self, path: str, limit_bytes: int) -> bytes:
         return read_whole(self.open(self.find(path) or self._vfs._missing(path)), limit_bytes)
@@ -58,6 +66,10 @@ class MountFiles:
         self._files.pause()
         inner = paths.below(self._at, path)
         return self.volume.find(inner) if inner else None
+
+    def prefetch(self, wanted: Iterable[str]) -> None:
+        if self.volume.is_remote:
+            self.volume.prefetch([inner for path in wanted if (inner := paths.below(self._at, path))], contents=True)
 
     def has_folder(self, path: str) -> bool:
         return (inner := paths.below(self._at, path)) is not None and self.volume.has_folder(inner)

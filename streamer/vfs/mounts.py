@@ -3,16 +3,19 @@
 import io
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import BinaryIO, NoReturn, Self, TypeAlias
 
 from msgspec.structs import replace
 
-from streamer.errors import InvalidInputError, NotFoundError
+from streamer.errors import InvalidInputError, NotFoundError, StreamerError
 from streamer.formats.cipher import checked_key
 from streamer.model import limits, paths
 from streamer.model.paths import PathText
+from streamer.net import addresses
+from streamer.net.cache import DEFAULT_LIMIT_BYTES
+from streamer.net.web import Web
 from streamer.packs.reader import Replaced
 from streamer.storage import blobs, disk
 from streamer.storage.disk import Location
@@ -20,6 +23,7 @@ from streamer.vfs import archives
 from streamer.vfs.archives import Archives, Place
 from streamer.vfs.folder import Folder
 from streamer.vfs.volume import Entry, Volume
+from streamer.vfs.web_volumes import WebFolder
 
 
 class Mount:
@@ -54,9 +58,13 @@ class Mount:
 
 
 class VFS:
-    """One tree of files over any number of sources. Any thread may call it; calls wait for the disk."""
+    """One tree of files over any number of sources. Any thread may call it; calls wait for the disk or the server.
 
-    def __init__(self) -> None:
+    Downloads are kept in the folder `cache`, by default the user's cache folder.
+    """
+
+    def __init__(self, *, cache: Location | None = None, cache_limit_bytes: float = DEFAULT_LIMIT_BYTES) -> None:
+        self._web = Web(cache, cache_limit_bytes)
         # Topmost first. Replaced and never changed, so that reads need no lock.
         self._mounts: tuple[Mount, ...] = ()
         self._lock = threading.Lock()
@@ -69,13 +77,19 @@ class VFS:
         at: PathText = "",
         encryption_key: bytes | None = None,
         name_encoding: str | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Mount:
-        """Show a folder, pack or zip at the path `at`. Later mounts win.
+        """Show a folder, pack, zip or URL at the path `at`. Later mounts win.
 
         The key, and the encoding of zip names that do not say they are UTF-8, also serve the archives inside it.
+        `headers` go with each request to a URL's own server, and to no other.
         """
         at, inside = paths.clean(at), Archives(checked_key(encryption_key), _checked_encoding(name_encoding))
-        mount = Mount(self, open_volume(source, inside), at, inside)
+        if addresses.is_url(source):
+            volume = inside.open_url(self._web, addresses.parse(str(source), headers))
+        else:
+            volume = open_volume(source, inside)
+        mount = Mount(self, volume, at, inside)
         with self._lock:
             self._mounts = (mount, *self._mounts)
         return mount
@@ -131,6 +145,7 @@ class VFS:
         return self._require(path).location
 
     def close(self) -> None:
+        self._web.close()
         for mount in self._mounts:
             mount.close()
 
@@ -144,15 +159,29 @@ class VFS:
         for mount in self._mounts:
             yield from mount._places(path, as_folder=as_folder)
 
-    def _locate(self, path: str) -> tuple[Place, Entry] | None:
+    def _prefetch(self, wanted: Sequence[str], *, contents: bool) -> None:
+        mounts = self._mounts
+        with suppress(StreamerError):  # Reading will report it.
+            for number, mount in enumerate(mounts, 1):
+                places = {path: place for path in wanted if (place := next(mount._places(path), None))}
+                for volume in {place.volume for place in places.values()}:
+                    volume.prefetch(
+                        [each.inner for each in places.values() if each.volume is volume], contents=contents
+                    )
+                if contents and number < len(mounts):
+                    wanted = [path for path in wanted if not (path in places and places[path].find())]
+
+    def _locate(self, path: str, *, may_download: bool = True) -> tuple[Place, Entry] | None:
         for place in self._places(path):
-            if (entry := place.volume.find(place.inner)) is not None:
+            if not may_download and isinstance(place.volume, WebFolder):
+                continue
+            if (entry := place.find()) is not None:
                 return place, entry
         return None
 
-    def _find(self, path: str) -> Entry | None:
+    def _find(self, path: str, *, may_download: bool = True) -> Entry | None:
         """Its path is the stored spelling from the root of the VFS."""
-        if (found := self._locate(path)) is None:
+        if (found := self._locate(path, may_download=may_download)) is None:
             return None
         place, entry = found
         return replace(entry, path=paths.join(place.prefix, entry.path)) if place.prefix else entry
@@ -161,7 +190,8 @@ class VFS:
         return self._find(paths.clean(path)) or self._missing(path)
 
     def _missing(self, path: PathText) -> NoReturn:
-        raise NotFoundError(f'there is no file "{path}" in {self._describe()}')
+        asked = any(isinstance(mount._volume, WebFolder) for mount in self._mounts)
+        raise NotFoundError(f'there is no file "{path}" in {self._describe()}' + " (404)" * asked)
 
     def _place_to_write(self, path: str) -> Place:
         found = self._locate(path)
@@ -185,14 +215,19 @@ class VFS:
 Source: TypeAlias = Location | Sequence[Location] | VFS
 
 
-def mounted(source: Source, cleanup: ExitStack, key: bytes | None = None) -> VFS:
+def mounted(source: Source, cleanup: ExitStack, key: bytes | None = None, web: Web | None = None) -> VFS:
     """The VFS that a `source` argument stands for. One that we make is closed by `cleanup`; the caller's is not."""
     if isinstance(source, VFS):
         return source
     vfs = cleanup.enter_context(VFS())
-    for each in source if isinstance(source, Sequence) and not isinstance(source, str | bytes) else [source]:
+    vfs._web = web or vfs._web
+    for each in listed(source):
         vfs.mount(each, encryption_key=key)
     return vfs
+
+
+def listed(source: Location | Sequence[Location]) -> Sequence[Location]:
+    return source if isinstance(source, Sequence) and not isinstance(source, str | bytes) else [source]
 
 
 def open_volume(source: Location, inside: Archives) -> Volume:

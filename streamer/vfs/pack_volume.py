@@ -10,16 +10,15 @@ from streamer.formats.pack import Record
 from streamer.packs import writer
 from streamer.packs.reader import EntryBlob, PackReader, Snapshot
 from streamer.storage import disk
-from streamer.storage.blobs import Blob
 from streamer.vfs.volume import Entry, Volume
 
 
 class PackVolume(Volume):
-    def __init__(self, blob: Blob, key: bytes | None) -> None:
-        self.name = blob.name
-        self.reader = PackReader(blob, key)
+    def __init__(self, reader: PackReader, key: bytes | None) -> None:
+        self.name = reader.name
+        self.reader = reader
         self._key = key if self.reader.cipher.overhead_bytes else None
-        self._location = Path(blob.name).absolute() if isinstance(blob, disk.File) else None
+        self._location = Path(reader.name).absolute() if isinstance(reader.blob, disk.File) else None
 
     def find(self, path: str) -> Entry | None:
         record = self._record(path)

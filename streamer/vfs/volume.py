@@ -2,13 +2,15 @@
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from msgspec import Struct
 
 from streamer.errors import InvalidInputError
 from streamer.model import paths
 from streamer.storage.blobs import Blob
+
+SUFFIXES = (".pak", ".zip", ".pk3")
 
 
 class Entry(Struct, frozen=True):
@@ -28,6 +30,7 @@ class Volume(ABC):
     """A tree of files under the one name rule. Safe across threads, and read-only unless it says otherwise."""
 
     name: str
+    is_remote = False
 
     @abstractmethod
     def find(self, path: str) -> Entry | None: ...
@@ -51,6 +54,9 @@ class Volume(ABC):
                 entry = self.find(path)
                 yield from self.walk(skip, path) if entry is None else [entry]
 
+    def prefetch(self, paths: Sequence[str], *, contents: bool) -> None:  # noqa: B027
+        """These are about to be looked up, or with `contents` read. A remote volume gets them in one round trip."""
+
     def generation(self) -> Hashable:
         """Changes with each commit, for a volume that has commits."""
         return None
@@ -63,6 +69,10 @@ class Volume(ABC):
 
     def remove(self, path: str) -> None:
         raise InvalidInputError(f'cannot remove "{path}": {self.name} is read-only')
+
+
+def is_archive(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES)
 
 
 def twins_error(location: str, first: str, second: str) -> InvalidInputError:

@@ -6,6 +6,7 @@ The plan is driven with no threads and a made-up clock, so the seed decides ever
 import math
 import random
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,9 +14,9 @@ import pytest
 import streamer
 from streamer.errors import DiskError
 from streamer.planning import plan, table
+from streamer.reading.reader import LocalReader, read_file
 from streamer.runtime.decoders import Decoders
 from streamer.runtime.pacing import Pacer
-from streamer.runtime.reader import LocalReader
 from streamer.runtime.scheduler import Scheduler
 from streamer.runtime.world import AsyncWorld
 from streamer.vfs import mounts
@@ -96,7 +97,7 @@ class Simulation(Game):
         for job in [job for job in self.jobs if self.rng.random() < share]:
             self.jobs.remove(job)
             if hasattr(job, "decoder"):
-                loading.finish_decode(job, self.decoders.run(job, reader.read_file), self.now)
+                loading.finish_decode(job, self.decoders.run(job, partial(read_file, reader)), self.now)
             elif not loading.is_wanted(job):
                 loading.abandon(job)
             else:

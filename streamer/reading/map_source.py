@@ -1,29 +1,54 @@
 """A raster or record channel, as the pages and chunks that the plan asks for."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from streamer.errors import StreamerError
 from streamer.maps.store import Contents, Store
-from streamer.model.channels import Raster, Stored, chunk_side, field_chunks
+from streamer.model.channels import Raster, Stored, chunk_side, field_chunks, shape_of
 from streamer.model.chunks import Blocks, Chunk
 from streamer.model.grid import Cell
 from streamer.model.keys import ChunkKey
 from streamer.planning.requests import Answer, Content, Listing, Survey
 
 
+class ChunkMaker:
+    """Arrays over their own bytes are read-only for good, and do not keep the rest of their batch alive."""
+
+    def __init__(self, channel: Stored, block_size: float) -> None:
+        self._dtype = channel.dtype
+        self._size = block_size * channel.chunk_blocks
+        self._blocks = channel.chunk_blocks, channel.chunk_blocks
+        self.raster_bytes = 0
+        if isinstance(channel, Raster):
+            side, border = chunk_side(channel), channel.border
+            self._shape = shape_of(channel, side + 2 * border, side + 2 * border)
+            self._inner = (slice(border, border + side),) * 2 if border else None
+            self.raster_bytes = math.prod(self._shape) * channel.dtype.itemsize
+
+    def from_blocks(self, key: ChunkKey, blocks: Blocks) -> Content:
+        counts = None if blocks.counts is None else blocks.counts.astype("<u4", copy=False).tobytes()
+        return self.from_bytes(key, blocks.data.tobytes(), blocks.present.tobytes(), counts)
+
+    def from_bytes(self, key: ChunkKey, data: bytes, present: bytes, counts: bytes | None) -> Content:
+        origin, mask = (key.cx * self._size, key.cz * self._size), np.ndarray(self._blocks, bool, present)
+        if counts is not None:
+            records = np.ndarray(len(data) // self._dtype.itemsize, self._dtype, data)
+            chunk = Chunk(key, origin, self._size, records, records, mask, np.ndarray(self._blocks, "<u4", counts))
+            return Content(chunk, len(data) + len(counts))
+        padded = np.ndarray(self._shape, self._dtype, data)
+        inner = padded[self._inner] if self._inner else padded
+        return Content(Chunk(key, origin, self._size, inner, padded, mask), len(data))
+
+
 class MapSource:
     def __init__(self, store: Store, channel: Stored, block_size: float) -> None:
         self._store = store
         self._channel = channel
-        self._chunk_size = block_size * channel.chunk_blocks
-        self._raster_bytes = 0
-        if isinstance(channel, Raster):
-            side = chunk_side(channel)
-            self._raster_bytes = (side + 2 * channel.border) ** 2 * channel.bands * channel.dtype.itemsize
-            self._inner = (slice(channel.border, channel.border + side),) * 2 if channel.border else None
+        self._maker = ChunkMaker(channel, block_size)
 
     def survey(self) -> Survey:
         fields = np.array(self._store.fields(), np.int64).reshape(-1, 2)
@@ -42,7 +67,7 @@ class MapSource:
         cells = [(key.cx, key.cz) for key in keys]
         found = self._store.load_padded(self._channel, cells)
         return [
-            self._content(key, each) if isinstance(each, Blocks) else each
+            self._maker.from_blocks(key, each) if isinstance(each, Blocks) else each
             for key, each in zip(keys, map(found.get, cells), strict=True)
         ]
 
@@ -55,16 +80,5 @@ class MapSource:
         return Listing(
             list(map(ChunkKey, itertools.repeat(self._channel.name), cx.tolist(), cz.tolist())),
             np.array([cx, cz, cx + 1, cz + 1], float),
-            np.full(len(rows), self._raster_bytes) if self._raster_bytes else sizes[rows, columns],
+            np.full(len(rows), self._maker.raster_bytes) if self._maker.raster_bytes else sizes[rows, columns],
         )
-
-    def _content(self, key: ChunkKey, blocks: Blocks) -> Content:
-        # Arrays over their own bytes are read-only for good, and do not keep the rest of their batch alive.
-        present = np.ndarray(blocks.present.shape, bool, blocks.present.tobytes())
-        origin = key.cx * self._chunk_size, key.cz * self._chunk_size
-        if blocks.counts is not None:
-            chunk = Chunk(key, origin, self._chunk_size, blocks.data, blocks.data, present, blocks.counts)
-            return Content(chunk, blocks.data.nbytes + blocks.counts.nbytes)
-        padded = np.ndarray(blocks.data.shape, blocks.data.dtype, blocks.data.tobytes())
-        data = padded[self._inner] if self._inner else padded
-        return Content(Chunk(key, origin, self._chunk_size, data, padded, present), self._raster_bytes)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -35,13 +35,17 @@ class AssetNames:
         self._known: dict[str, tuple[AssetKey, int]] = {}
         self._by_location: dict[str, AssetKey] = {}
 
-    def describe(self, path: str) -> tuple[AssetKey, int]:
-        """The key and the size in bytes. What is wrong with a file is left for reading it to report."""
+    def describe(self, wanted: Collection[str]) -> dict[str, tuple[AssetKey, int]]:
+        """Each path's key and size in bytes. What is wrong with a file is left for reading it to report."""
+        self._files.prefetch((path for path in wanted if paths.fold(path) not in self._known), contents=False)
+        return {path: self._describe(path) for path in wanted}
+
+    def _describe(self, path: str) -> tuple[AssetKey, int]:
         folded = paths.fold(path)
         if folded not in self._known:
             described = AssetKey(path), 0
             with suppress(StreamerError):
-                if (entry := self._files.find(path)) is not None:
+                if (entry := self._files.find(path, may_download=False)) is not None:
                     # "data/a" and "data.pak/a" may be one file.
                     described = self._by_location.setdefault(entry.location, AssetKey(entry.path)), entry.size_bytes
             self._known.setdefault(folded, described)
@@ -85,7 +89,24 @@ class SceneSource:
             return self._survey
 
     def listings(self, ids: Sequence[tuple[int, ...]]) -> Sequence[Answer]:
-        return [self._page(self._pages[each]) for each in ids]
+        self.survey()
+        pages = [self._pages.get(each) for each in ids]
+        if stored := [page for page in pages if isinstance(page, _BuiltPage)]:
+            stored[0].files.prefetch(page.path for page in stored)
+        return [None if page is None else self._page(page) for page in pages]
+
+    def asset_paths(self) -> Iterator[str]:
+        self.survey()
+        for page in self._pages.values():
+            if not isinstance(page, StreamerError):
+                yield from filter(None, (page.read() if isinstance(page, _BuiltPage) else page).assets())
+
+    def bytes_to_parse(self) -> int:
+        """Of the scene's own file, or 0 if it is built."""
+        with suppress(StreamerError):
+            if self._built_pages() is None and (entry := self._files.find(self._channel.path)) is not None:
+                return entry.size_bytes
+        return 0
 
     def _page(self, page: NodeTable | _BuiltPage | StreamerError) -> Answer:
         try:
@@ -118,7 +139,7 @@ class SceneSource:
 
     def _listing(self, nodes: NodeTable) -> Listing:
         sources = nodes.assets()
-        described = {path: self._assets.describe(path) for path in dict.fromkeys(sources) if path is not None}
+        described = self._assets.describe(dict.fromkeys(filter(None, sources)))
         sizes = dict(described.values())
         places = dict(zip(sizes, itertools.count(len(sources))))
         place_of: dict[str | None, int] = {None: -1} | {path: places[key] for path, (key, _) in described.items()}

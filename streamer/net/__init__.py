@@ -1,0 +1,1 @@
+"""Files behind URLs: requests, the download cache, and packs read by ranges."""

@@ -1,0 +1,45 @@
+"""Where the reader runs."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from typing import Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from streamer.errors import InvalidInputError
+from streamer.net import addresses
+from streamer.reading.process import CannotStart, ProcessReader
+from streamer.reading.reader import Order, Reader, open_reader
+from streamer.storage import disk
+from streamer.vfs import mounts
+
+Worker: TypeAlias = Literal["auto", "thread", "process"]
+
+
+def start_reader(
+    source: mounts.Source, order: Order, worker: Worker, cleanup: ExitStack, pause: Callable[[], None]
+) -> Reader:
+    if worker not in ("auto", "thread", "process"):
+        raise InvalidInputError(f'worker must be "auto", "thread" or "process", not {worker!r}')
+    if isinstance(source, mounts.VFS):
+        if worker == "process":
+            raise InvalidInputError('a VFS lives in this process; for worker="process", give paths or URLs instead')
+    elif worker == "process" or (worker == "auto" and _is_heavy(source, order)):
+        # Absolute, because a restarted child must find the same files after the game has changed its folder.
+        listed = [
+            str(s) if addresses.is_url(s) else os.path.abspath(disk.location_of(s)) for s in mounts.listed(source)
+        ]
+        try:
+            return cleanup.enter_context(closing(ProcessReader(listed, order, pause)))
+        except CannotStart:
+            if worker == "process":
+                raise
+    return open_reader(source, order, cleanup, pause=pause)
+
+
+def _is_heavy(source: disk.Location | Sequence[disk.Location], order: Order) -> bool:
+    if any(map(addresses.is_url, mounts.listed(source))):
+        return True
+    with ExitStack() as cleanup:
+        return open_reader(source, replace(order, compact=False), cleanup).has_large_scene()

@@ -1,0 +1,188 @@
+"""What the scheduler needs of storage, and the reader that does the work."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import numpy as np
+from msgspec import Struct
+
+from streamer.errors import InvalidInputError, StreamerError, detached
+from streamer.formats import manifest
+from streamer.maps.mounted_store import MountedStore
+from streamer.model import limits
+from streamer.model.channels import Scene
+from streamer.model.keys import AssetKey, ChunkKey
+from streamer.net.cache import DEFAULT_LIMIT_BYTES
+from streamer.net.web import Web
+from streamer.planning.requests import (
+    Answer,
+    Content,
+    DownloadKey,
+    HoldKey,
+    Key,
+    Link,
+    Listing,
+    PageKey,
+    ParcelKey,
+    SurveyKey,
+)
+from streamer.reading.downloads import Downloads
+from streamer.reading.map_source import MapSource
+from streamer.reading.scene_source import NOWHERE, AssetNames, SceneSource
+from streamer.reading.upkeep import Upkeep
+from streamer.vfs import mounts
+from streamer.vfs.files import Files
+from streamer.vfs.web_volumes import WebFolder
+
+SCENE_CHANNEL = "scene"
+_TURN_S = 0.1
+_LARGE_SCENE_BYTES = limits.MIB
+
+
+class Reader(Protocol):
+    """Any thread may call it."""
+
+    manifest: manifest.Manifest
+    link: Link
+
+    def answer(self, keys: Sequence[Key]) -> Sequence[Answer]:
+        """Waits for one answer to each key. Problems with the data are answers too; an exception is a fault of ours."""
+
+    def counts(self) -> tuple[int, int]:
+        """Reads and bytes read so far. Never waits."""
+
+
+class Order(Struct, frozen=True):
+    """How to read a source, as plain data that can be sent to another process."""
+
+    scene: str | None = None
+    key: bytes | None = None
+    cache: bytes | None = None
+    cache_limit_bytes: float = DEFAULT_LIMIT_BYTES
+    compact: bool = False
+
+    def web(self) -> Web:
+        return Web(None if self.cache is None else os.fsdecode(self.cache), self.cache_limit_bytes)
+
+
+def open_reader(
+    source: mounts.Source,
+    order: Order,
+    cleanup: ExitStack,
+    *,
+    pause: Callable[[], None] = lambda: None,
+    web: Web | None = None,
+) -> "LocalReader":
+    """`pause` is called between steps, and may hold them back."""
+    files = Files(mounts.mounted(source, cleanup, order.key, web or order.web()), pause)
+    reader = LocalReader(files, None if order.scene is None else Scene(SCENE_CHANNEL, order.scene))
+    if order.compact:
+        cleanup.callback(Upkeep(files, pause).close)
+    return reader
+
+
+def read_file(reader: Reader, path: str) -> bytes:
+    (answer,) = reader.answer([AssetKey(path)])
+    if isinstance(answer, StreamerError):
+        raise answer
+    assert isinstance(answer, Content)
+    return bytes(answer.value)
+
+
+class LocalReader:
+    def __init__(self, files: Files, scene: Scene | None) -> None:
+        self.files = files
+        self._turn = threading.Lock()
+        store = MountedStore(files)
+        self.manifest = store.require_manifest() if scene is None else _with_scene(store.manifest(), scene)
+        self.link = _link_to(files)
+        self._assets = AssetNames(files)
+        self._maps: dict[str, MapSource] = {}
+        self._scenes: dict[str, SceneSource] = {}
+        for name, channel in self.manifest.channels.items():
+            if isinstance(channel, Scene):
+                self._scenes[name] = SceneSource(files, channel, self.manifest.block_size, self._assets)
+            else:
+                self._maps[name] = MapSource(store, channel, self.manifest.block_size)
+        self._downloads = Downloads(files, self._scenes)
+
+    def has_large_scene(self) -> bool:
+        return sum(scene.bytes_to_parse() for scene in self._scenes.values()) > _LARGE_SCENE_BYTES
+
+    def answer(self, keys: Sequence[Key]) -> Sequence[Answer]:
+        # Threads that trade the GIL at every system call take over twice the time of the same work done in turn.
+        # The turn is only a courtesy, so that a read that hangs holds up no other.
+        has_turn = not self.files.is_remote() and self._turn.acquire(timeout=_TURN_S)
+        try:
+            return self._answer(keys)
+        finally:
+            if has_turn:
+                self._turn.release()
+
+    def counts(self) -> tuple[int, int]:
+        return self.files.reads, self.files.bytes_read
+
+    def _answer(self, keys: Sequence[Key]) -> Sequence[Answer]:
+        groups: dict[tuple[type, str | None], list[Any]] = {}
+        for key in keys:
+            groups.setdefault((type(key), getattr(key, "channel", None)), []).append(key)
+        answers: dict[Key, Answer] = {}
+        for group in groups.values():
+            try:
+                answers.update(zip(group, self._answer_alike(group), strict=True))
+            except StreamerError as error:
+                answers.update(dict.fromkeys(group, error))
+        return [detached(each) if isinstance(each := answers[key], StreamerError) else each for key in keys]
+
+    def _answer_alike(self, keys: list[Any]) -> Sequence[Answer]:
+        match keys[0]:
+            case ChunkKey(channel):
+                return self._maps[channel].chunks(keys)
+            case AssetKey():
+                self.files.prefetch(key.path for key in keys)
+                return [self._asset(key.path) for key in keys]
+            case HoldKey():
+                return [self._hold(key.path) for key in keys]
+            case SurveyKey(channel):
+                return [self._source(channel).survey()]
+            case PageKey(channel):
+                return self._source(channel).listings([key.id for key in keys])
+            case DownloadKey():
+                return list(map(self._downloads.survey, keys))
+            case ParcelKey():
+                return list(map(self._downloads.fetch, keys))
+        raise AssertionError(keys[0])
+
+    def _source(self, channel: str) -> MapSource | SceneSource:
+        return self._maps.get(channel) or self._scenes[channel]
+
+    def _hold(self, path: str) -> Listing:
+        key, size_bytes = self._assets.describe([path])[path]
+        return Listing([key], NOWHERE, np.array([size_bytes]))
+
+    def _asset(self, path: str) -> Answer:
+        try:
+            data = self.files.read(path, limits.ASSET_BYTES)
+        except StreamerError as error:
+            return error
+        return Content(data, len(data))
+
+
+def _link_to(files: Files) -> Link:
+    if any(isinstance(mount._volume, WebFolder) for mount in files.mounts()):
+        # Loose files cannot share a request, so in one batch they would only wait for the slowest.
+        return Link(is_remote=True, batches=8, assets_per_batch=1)
+    return Link(is_remote=True, batches=3) if files.is_remote() else Link()
+
+
+def _with_scene(stored: manifest.Manifest | None, scene: Scene) -> manifest.Manifest:
+    if stored is None:
+        return manifest.make(4.0, [scene])
+    if stored.channels.get(scene.name) == scene:
+        return stored
+    if scene.name in stored.channels:
+        raise InvalidInputError(f'scene= streams as the channel "{scene.name}", but this world already has one')
+    return manifest.make(stored.block_size, [*stored.channels.values(), scene])
