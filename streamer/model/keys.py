@@ -3,25 +3,25 @@
 from msgspec import Struct
 
 
-class ChunkKey(Struct, frozen=True, order=True, gc=False):
+class ChunkKey(Struct, frozen=True, order=True, gc=False, cache_hash=True):
     channel: str
     cx: int
     cz: int
 
 
-class AssetKey(Struct, frozen=True, order=True, gc=False):
+class AssetKey(Struct, frozen=True, order=True, gc=False, cache_hash=True):
     """`path` has one spelling for each file, however the scenes spell it."""
 
     path: str
     revision: int = 0
 
 
-class NodeKey(Struct, frozen=True, order=True, gc=False):
+class NodeKey(Struct, frozen=True, order=True, gc=False, cache_hash=True):
     channel: str
     name: str
 
 
-class SceneKey(Struct, frozen=True, order=True, gc=False):
+class SceneKey(Struct, frozen=True, order=True, gc=False, cache_hash=True):
     """A scene channel as a whole. Only `LoadFailed` carries it."""
 
     channel: str

@@ -27,9 +27,11 @@ class Candidates:
         known = [page for slot in self.pages if isinstance(page := table.contents[slot], Page)]
         self.slots = np.concatenate([pages, *(page.slots for page in known)])
         self.boxes = np.concatenate([page_boxes, *(page.boxes for page in known)], axis=1)
+        starts = itertools.accumulate((page.boxes.shape[1] for page in known), initial=len(pages))
+        self.box_of = np.concatenate([np.arange(len(pages)), *map(np.add, (page.box_of for page in known), starts)])
         self._links: list[tuple[Array, Array]] = []
         if depths := [page.depths for page in known if page.depths is not None]:
-            self._link(table, np.concatenate([np.zeros(len(pages), np.int32), *depths]))
+            self._link(table, np.concatenate([np.zeros(len(pages), np.uint8), *depths]))
 
     def spread(self, ranks: Array) -> None:
         """Give each parent and asset the lowest rank of the nodes that need it."""
@@ -38,13 +40,15 @@ class Candidates:
 
     def _link(self, table: Table, depths: Array) -> None:
         # Pages repeat the ancestors and assets that they share.
-        ascending, firsts = np.unique(self.slots, return_index=True)
-        by_depth = np.argsort(depths[firsts], kind="stable")
-        chosen, places = firsts[by_depth], np.argsort(by_depth)
-        self.slots, self.boxes, depths = self.slots[chosen], np.take(self.boxes, chosen, axis=1), depths[chosen]
+        places, numbers = np.empty(len(table.keys), np.intp), np.arange(len(self.slots))
+        places[self.slots] = numbers
+        once = np.flatnonzero(places[self.slots] == numbers)
+        chosen = once[np.argsort(depths[once], kind="stable")]
+        self.slots, self.box_of, depths = self.slots[chosen], self.box_of[chosen], depths[chosen]
+        places[self.slots] = numbers[: len(chosen)]
 
         def link(users: Array, column: Array) -> tuple[Array, Array]:
-            return users, places[np.searchsorted(ascending, column[self.slots[users]])]
+            return users, places[column[self.slots[users]]]
 
         self._links = [link(np.flatnonzero(depths == depth), table.parent) for depth in range(depths[-1], 1, -1)]
         self._links.append(link(np.flatnonzero(table.asset[self.slots]), table.asset))

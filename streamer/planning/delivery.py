@@ -1,57 +1,48 @@
-"""What the game may be told next. Rules 1, 4 and 7 of the event contract are kept here."""
+"""What the game may be told next. Rules 1 and 4 of the event contract are kept here."""
 
-from collections import deque
+import itertools
 from typing import Any
 
 import numpy as np
 
 from streamer.errors import LimitError
-from streamer.model.events import (
-    AssetLoaded,
-    AssetUnloaded,
-    ChunkLoaded,
-    ChunkUnloaded,
-    Event,
-    LoadFailed,
-    NodeLoaded,
-    NodeUnloaded,
-)
-from streamer.model.grid import Array
+from streamer.model.events import LoadFailed
+from streamer.model.grid import Array, Mask
 from streamer.model.keys import AssetKey, SceneKey
+from streamer.planning.changes import Changes
+from streamer.planning.handover import Handover
 from streamer.planning.lane import Lane, Role
 from streamer.planning.plan import Plan
 from streamer.planning.requests import HoldKey, PageKey, SurveyKey
 from streamer.planning.rota import Rota
 from streamer.planning.table import (
     ABSENT,
-    ASSET,
     BROKEN,
-    CHUNK,
     FAILING,
     FAILURE,
     LOADED,
-    NODE,
+    NO_SLOTS,
     NOTHING,
     READY,
     RESTING,
 )
 from streamer.planning.view import View
 
-_DUE_AT_A_TIME = 64
+_DUE_AT_A_TIME = 256
+_RUN_EVENTS, _RUN_LANES = 96, 4
 
 
 class Delivery:
     def __init__(self, plan: Plan) -> None:
         self.views: dict[View, None] = {}
+        self.handover = Handover(plan)
+        self.changes = Changes(plan, self.handover)
         self._plan = plan
         self._table = plan.table
         self._view_of: dict[Lane, View] = {}
         self._rota = Rota()
         self._unloads_first = False
         self._short: dict[View, None] = {}
-        self._bare: set[int] = set()
-        """Loaded nodes whose asset had failed."""
-        self._changes: deque[int] = deque()
         self._abandoned: list[Array] = []
         self._reports: dict[int, LoadFailed] = {}
 
@@ -81,83 +72,87 @@ class Delivery:
         return [*failures.values(), view.shortfall] if view.shortfall else [*failures.values()]
 
     def has_event(self) -> bool:
+        self.handover.settle()
         self._plan.refresh()
-        return bool(self._next_change() or self._next_lane() or self._has_leaver() or self._next_short())
+        is_due = self.handover.unsent or self.changes.has_one() or self._next_lane()
+        return bool(is_due or self._has_leaver() or self._next_short())
 
-    def prepare(self) -> None:
-        """Search for what is due ahead of time, so that `take` has less to do on the game's thread."""
+    def prepare(self) -> bool:
+        """Do a little of what `take` would do on the game's thread. Returns whether there was any."""
+        if self.handover.is_under_way():
+            return False
         self._admit_arrivals()
         for lane in self._rota.in_order():
-            if not lane.due:
+            if not len(lane.due):
                 self._search(lane)
+                return True
+            if not lane.source.is_grid and self.handover.make_nodes(lane.due[:_DUE_AT_A_TIME], _RUN_EVENTS):
+                return True
+        return False
 
-    def take(self) -> list[Event]:
-        """The next event, or all the events of one change. Empty if nothing is due."""
-        plan = self._plan
+    def take(self) -> None:
+        """Put the next run of events in `handover.unsent`. It stays empty if nothing is due."""
+        plan, handover = self._plan, self.handover
+        handover.settle()
         if plan.is_urgent or plan.memory.is_tight:
             plan.refresh(())
-        if self._changes and self._next_change():
-            return self._replace(self._changes.popleft())
         # Unloads and loads take turns: the first free memory, but after a teleport the ground cannot wait for them.
         self._unloads_first = not self._unloads_first
-        if self._unloads_first and plan.leaving and self._has_leaver():
-            return [self._unload(plan.leaving.popleft())]
-        if (lane := self._next_lane()) is not None:
-            self._rota.served(lane)
-            return [self._announce(lane.due.pop(), lane)]
-        if self._has_leaver():
-            return [self._unload(plan.leaving.popleft())]
-        if (view := self._next_short()) is not None:
-            return [self._report_shortfall(view)]
-        self._drop_abandoned()
-        plan.news = False
-        return []
+        if self.changes.has_one():
+            self.changes.send_one()
+        elif self._unloads_first and self._has_leaver():
+            handover.send_unloads(self._leavers())
+        elif (lane := self._next_lane()) is not None:
+            self._announce(lane)
+        elif self._has_leaver():
+            handover.send_unloads(self._leavers())
+        elif (view := self._next_short()) is not None:
+            handover.send_whole([self._report_shortfall(view)])
+        else:
+            self._drop_abandoned()
+            plan.news = False
 
     def _next_lane(self) -> Lane | None:
-        """The lane whose turn it is, with a deliverable item at the end of its `due`."""
+        """The lane whose turn it is. All of its `due` can be delivered."""
         self._admit_arrivals()
-        while (lane := self._rota.first()) is not None:
-            while lane.due:
-                if self._is_due(lane.due[-1]):
-                    return lane
-                lane.due.pop()
-            if lane.may_have_more or self._plan.memory.is_tight:
-                self._search(lane)
-            else:
-                self._rota.discard(lane)
-        return None
+        while (lane := self._rota.first()) is not None and not self._has_due(lane):
+            pass
+        return lane
+
+    def _has_due(self, lane: Lane) -> bool:
+        """If not, it leaves the rota."""
+        if len(lane.due):  # Some may have been delivered since they were found.
+            lane.due = lane.due[self._are_due(lane, lane.due)]
+        if not len(lane.due):
+            self._search(lane)
+        return bool(len(lane.due))
 
     def _admit_arrivals(self) -> None:
         if self._plan.has_arrivals:
             self._plan.has_arrivals = False
             self._rota.add(self._plan.busy)
-            for lane in self._plan.busy:
-                lane.may_have_more = True
 
     def _search(self, lane: Lane) -> None:
-        lane.due = [] if lane.role is Role.AHEAD else self._find_due(lane)
-        if not lane.due:
+        lane.due = NO_SLOTS if lane.role is Role.AHEAD else self._find_due(lane)
+        if not len(lane.due):
             self._rota.discard(lane)
             self._review(lane)
 
-    def _find_due(self, lane: Lane) -> list[int]:
+    def _find_due(self, lane: Lane) -> Array:
         table = self._table
         slots = lane.wanted[table.told[lane.wanted] != LOADED]
-        stage = table.stage[slots]
-        due = ((stage == FAILING) | (stage == BROKEN)) & (table.told[slots] == NOTHING)
-        if lane.role is Role.DELIVER:
-            due |= stage == READY
-        slots = slots[due & ~table.refused[slots]]
+        slots = slots[self._are_due(lane, slots) & ~table.refused[slots]]
         supported = (table.told[table.parent[slots]] == LOADED) & (table.told[table.asset[slots]] != NOTHING)
         # A few at a time, so that what has become due since, a near child say, need not wait for all that is far.
-        nearest: list[int] = slots[supported][: max(_DUE_AT_A_TIME, len(lane.wanted) // 16)][::-1].tolist()
-        lane.may_have_more = len(nearest) < len(slots)
+        nearest: Array = slots[supported][: max(_DUE_AT_A_TIME, len(lane.wanted) // 16)]
         return nearest
 
-    def _is_due(self, slot: int) -> bool:
-        """Another lane may have delivered it since it was found."""
-        stage, told = self._table.stage.item(slot), self._table.told.item(slot)
-        return bool(told != LOADED if stage == READY else told == NOTHING and stage in (FAILING, BROKEN))
+    def _are_due(self, lane: Lane, slots: Array) -> Mask:
+        stage, told = self._table.stage[slots], self._table.told[slots]
+        due: Mask = (stage == READY) & (told != LOADED) if lane.role is Role.DELIVER else np.zeros(len(slots), bool)
+        if self._table.errors:
+            due |= ((stage == FAILING) | (stage == BROKEN)) & (told == NOTHING)
+        return due
 
     def _review(self, lane: Lane) -> None:
         if lane.is_finished():
@@ -165,51 +160,37 @@ class Delivery:
         if (view := self._view_of.get(lane)) is not None and (self._plan.memory.is_tight or view.shortfall):
             self._short[view] = None
 
-    def _announce(self, slot: int, lane: Lane) -> Event:
-        table = self._table
-        table.version += 1
-        if table.stage.item(slot) != READY:
-            table.told[slot] = FAILURE
-            key = self._view_of[lane].owner if lane.is_download else _public(table.keys[slot])
-            failed = LoadFailed(key, table.errors[slot], bool(table.stage[slot] == FAILING))
-            self._reports[slot] = failed
-            return failed
-        if slot in table.errors:
-            self._clear_failure(slot)
-            self._changes.extend(node for node in self._bare if table.asset[node] == slot)
-        table.told[slot] = LOADED
-        if table.kind.item(slot) == NODE:
-            table.users[table.parent.item(slot)] += 1
-            table.users[table.asset.item(slot)] += 1
-        return self._loaded(slot)
+    def _announce(self, lane: Lane) -> None:
+        """Equal lanes take turns within a run. What it does not reach stays in their `due`."""
+        table, lanes = self._table, [lane, *filter(self._has_due, self._rota.equals(_RUN_LANES)[1:])]
+        dues = [each.due[: _RUN_EVENTS // len(lanes)].tolist() for each in lanes]
+        run = list(dict.fromkeys(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*dues)))))
+        if table.errors:  # A failure, or a recovery from one, goes alone.
+            run = run[: next((max(place, 1) for place, slot in enumerate(run) if slot in table.errors), None)]
+        slots, first = np.array(run), run[0]
+        self._rota.served(lane)
+        if first not in table.errors:
+            self.handover.send_loads(slots)
+        elif table.stage[first] == READY:
+            self._clear_failure(first)
+            self.changes.notice_asset(first)
+            self.handover.mark_loaded(slots)
+            self.handover.send_whole(self.handover.loads(slots))
+        else:
+            key = self._view_of[lane].owner if lane.is_download else _public(table.keys[first])
+            table.told[first] = FAILURE
+            self._reports[first] = LoadFailed(key, table.errors[first], bool(table.stage[first] == FAILING))
+            self.handover.send_whole([self._reports[first]])
 
-    def _loaded(self, slot: int) -> Event:
-        table = self._table
-        key, kind = table.keys[slot], table.kind.item(slot)
-        if kind == CHUNK:
-            return ChunkLoaded(key, table.contents[slot], table.values[slot])
-        if kind == ASSET:
-            return AssetLoaded(key, table.values[slot])
-        if table.contents[slot] is None and (home := table.homes[slot]) is not None:
-            table.contents[slot] = home.node(key, table.row.item(slot))
-        if table.told.item(table.asset.item(slot)) != LOADED:
-            self._bare.add(slot)
-        return NodeLoaded(key, table.contents[slot], *self._asset_of(slot))
-
-    def _unloaded(self, slot: int, *, replaced: bool) -> Event:
-        table = self._table
-        key, kind = table.keys[slot], table.kind.item(slot)
-        if kind == CHUNK:
-            return ChunkUnloaded(key, table.contents[slot], table.values[slot], replaced)
-        if kind == ASSET:
-            return AssetUnloaded(key, table.values[slot], replaced)
-        event = NodeUnloaded(key, table.contents[slot], *self._asset_of(slot), replaced)
-        self._bare.discard(slot)
-        return event
-
-    def _asset_of(self, node: int) -> tuple[Any, AssetKey | None]:
-        asset = 0 if node in self._bare else self._table.asset.item(node)
-        return self._table.values[asset], self._table.keys[asset]
+    def _leavers(self) -> Array:
+        """The first of `leaving`, and those right behind it that can go too."""
+        table, leaving = self._table, self._plan.leaving
+        slots = np.array(list(dict.fromkeys([leaving.popleft() for _ in range(min(len(leaving), _RUN_EVENTS))])))
+        is_free = (table.users[slots] == 0) & ((table.keeps[slots] == 0) | table.refused[slots])
+        is_loaded = table.told[slots] == LOADED
+        leaving.extendleft(slots[is_free & ~is_loaded].tolist())
+        going: Array = slots[is_free & is_loaded]
+        return going
 
     def _has_leaver(self) -> bool:
         """Whether the first of `leaving` is to be unloaded, after settling those before it that are not."""
@@ -228,34 +209,9 @@ class Delivery:
             leaving.popleft()
         return False
 
-    def _unload(self, slot: int) -> Event:
-        table = self._table
-        table.told[slot] = NOTHING
-        if table.kind.item(slot) == NODE:
-            for used in (table.asset.item(slot), table.parent.item(slot)):
-                table.users[used] -= 1
-                if used and not table.users.item(used):
-                    self._plan.leaving.appendleft(used)
-        return self._unloaded(slot, replaced=False)
-
     def _clear_failure(self, slot: int) -> None:
         self._table.forget_failure(slot)
         self._reports.pop(slot, None)
-
-    def _next_change(self) -> bool:
-        table, changes = self._table, self._changes
-        while changes and not (changes[0] in self._bare and table.told[table.asset[changes[0]]] == LOADED):
-            changes.popleft()
-        return bool(changes)
-
-    def _replace(self, slot: int) -> list[Event]:
-        """A node and its loaded descendants, out from the leaves and back in from the root."""
-        table = self._table
-        family, generation = [slot], np.array([slot])
-        while table.users[generation].any():
-            generation = np.flatnonzero(np.isin(table.parent, generation) & (table.told == LOADED))
-            family += generation.tolist()
-        return [self._unloaded(each, replaced=True) for each in reversed(family)] + list(map(self._loaded, family))
 
     def _next_short(self) -> View | None:
         """A view that has all it is going to get, and has not yet been told why."""

@@ -4,6 +4,7 @@ A footprint covers the area at every position within one step of the lattice. Wh
 that step, so ground that was paced once holds no surprises the second time.
 """
 
+import itertools
 import math
 from typing import TypeAlias
 
@@ -19,6 +20,9 @@ STEPS = 4
 # The player may stand half a chunk off the footprint on each axis, and 1.28 + 0.71 stays within the promised 2.
 KEEP_MARGIN = 1.28
 
+_STRIDE_STEPS = 3
+_STRIDE_MARGIN = 0.58  # The player may stand a whole chunk off on each axis, and 0.58 + 1.42 is still 2.
+
 Spot: TypeAlias = tuple[int, ...]
 """Where an area is on the lattice: a circle's centre, or a rectangle's edges."""
 
@@ -31,6 +35,7 @@ class Footprint(Struct, frozen=True):
     x1: float
     z1: float
     radius: float
+    keep_margin: float = KEEP_MARGIN
 
     def excess(self, boxes: Array) -> Array:
         """How far outside each box lies. Not above 0 if it is touched."""
@@ -72,6 +77,17 @@ class Lattice:
             math.ceil((area.x1 + dx) / step - 1e-9),
             math.ceil((area.z1 + dz) / step - 1e-9),
         )
+
+    def stride(self, spot: Spot, dx: float, dz: float) -> tuple[tuple[Spot, ...], Footprint]:
+        """A circle's spots for a chunk's length in one direction, and one footprint for them all."""
+        longest = max(abs(dx), abs(dz))
+        ends = [
+            at + int(math.copysign(math.ceil(abs(d) / longest * _STRIDE_STEPS), d))
+            for at, d in zip(spot, (dx, dz), strict=True)
+        ]
+        xs, zs = (range(min(pair), max(pair) + 1) for pair in zip(spot, ends, strict=True))
+        low, high = self.footprint((xs[0], zs[0])), self.footprint((xs[-1], zs[-1]))
+        return tuple(itertools.product(xs, zs)), Footprint(low.x0, low.z0, high.x1, high.z1, low.radius, _STRIDE_MARGIN)
 
     def footprint(self, spot: Spot) -> Footprint:
         if self._is_endless:

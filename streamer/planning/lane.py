@@ -9,7 +9,7 @@ from msgspec import Struct
 from streamer.model.grid import Array, Mask
 from streamer.planning import candidates
 from streamer.planning.candidates import Reach
-from streamer.planning.footprint import KEEP_MARGIN, Footprint
+from streamer.planning.footprint import Footprint
 from streamer.planning.requests import DownloadKey, HoldKey, RootKey
 from streamer.planning.table import FAILING, NO_SLOTS, NOTHING, PAGE, READY, SILENT, Table
 
@@ -57,10 +57,8 @@ class Lane:
         """The squared distance of each wanted item, in chunks."""
         self.kept = NO_SLOTS
         self.candidates = candidates.none(table)
-        self.due: list[int] = []
-        """Items found ready to deliver, the next one last."""
-        self.may_have_more = True
-        """Whether looking again, once `due` runs out, could find anything."""
+        self.due = NO_SLOTS
+        """Items found ready to deliver, in order."""
         self._table = table
         self._footprints: Sequence[Footprint] = ()
         self._centre = (0.0, 0.0)
@@ -74,9 +72,15 @@ class Lane:
         self._footprints = footprints
         self._centre = x / self.source.chunk_size, z / self.source.chunk_size
 
-    def notice_page(self) -> None:
-        self.verdict.is_ready = False
+    def notice_pages(self, slots: set[int]) -> bool:
+        """Returns whether it must choose again now. A page that it is only near can wait for its next step."""
+        if slots.isdisjoint(self.candidates.pages):
+            return False
         self._reach = None
+        if slots.isdisjoint(self.wanted[self._table.kind[self.wanted] == PAGE].tolist()):
+            return False
+        self.verdict.is_ready = False
+        return True
 
     def choose(self) -> None:
         """Work out `wanted` and `kept`."""
@@ -86,25 +90,28 @@ class Lane:
             self.wanted, self.kept, self.ranks = NO_SLOTS, NO_SLOTS, np.empty(0)
             return
         slots, boxes = self.candidates.slots, self.candidates.boxes
-        excess = self._footprints[0].excess(boxes)
+        excess, margin = self._footprints[0].excess(boxes), self._footprints[0].keep_margin
         touched = excess <= 0
-        ranks = np.where(excess <= KEEP_MARGIN, _KEPT, _IGNORED)
+        ranks = np.where(excess <= margin, _KEPT, _IGNORED)
         if len(self._footprints) > 1:
-            rest = np.flatnonzero(~touched if self.role is Role.AHEAD else ~touched & (excess <= KEEP_MARGIN))
+            rest = np.flatnonzero(~touched if self.role is Role.AHEAD else ~touched & (excess <= margin))
             rest_boxes = np.take(boxes, rest, axis=1)
             for footprint in self._footprints[1:]:
                 touched[rest[footprint.excess(rest_boxes) <= 0]] = True
         places = np.flatnonzero(touched)
         ranks[places] = _squared_distances(np.take(boxes, places, axis=1), *self._centre)
+        farthest = ranks[places].max(initial=1)
+        ranks = ranks[self.candidates.box_of]
         self.candidates.spread(ranks)
         places = np.flatnonzero(ranks < _KEPT)
-        places = places[np.argsort(ranks[places], kind="stable")]
+        # numpy sorts 16-bit integers by radix, ten times as fast as floats.
+        places = places[np.argsort((np.sqrt(ranks[places] / farthest) * 65535).astype(np.uint16), kind="stable")]
         self.wanted, self.ranks = slots[places], ranks[places]
         self.kept = slots[ranks <= _KEPT] if self.role is Role.DELIVER else NO_SLOTS
 
     def reconsider(self) -> None:
         """Forget what was worked out from the table."""
-        self._settled, self._checked_version, self.due = False, -1, []
+        self._settled, self._checked_version, self.due = False, -1, NO_SLOTS
         self.verdict.is_ready = False
 
     def at_stage(self, stage: int) -> Array:

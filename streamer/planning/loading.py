@@ -36,6 +36,7 @@ from streamer.planning.table import (
 _SLOW_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 
 _GENTLE_ITEMS = 4
+_GENTLE_SCENE_PAGES = 2
 _BATCH_BYTES = 2 * limits.MIB
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
 _STREAMS_READING = 4
@@ -113,7 +114,9 @@ class Loading:
             if self._reads[lane.stream] < self._link.batches and len(slots := self._unread(lane)):
                 kind = int(self._table.kind[slots].min())
                 room = 1 if lane.is_download else self._batch_items[kind]
-                if gently:
+                if gently and kind == PAGE and not lane.source.is_grid:
+                    room = min(room, _GENTLE_SCENE_PAGES)
+                elif gently:
                     room = min(-(-room // 2), _GENTLE_ITEMS + len(lane.wanted) - len(slots))
                 taken = [self._take(lane, slots, kind, room)]
                 room = max(0, room - len(taken[0]))
@@ -137,7 +140,7 @@ class Loading:
     def finish_batch(self, batch: Batch, answers: Sequence[Answer], now: float) -> None:
         plan, table = self._plan, self._table
         self._reads[batch.stream] -= 1
-        plan.refresh()
+        plan.refresh(())
         is_page = table.kind[batch.slots[0]] == PAGE
         if is_page:
             wanted = [True] * len(answers)
@@ -162,7 +165,7 @@ class Loading:
     def next_decode(self) -> Decode | None:
         """The nearest item that waits for a decoder, in its lane's turn."""
         plan, table = self._plan, self._table
-        plan.refresh()
+        plan.refresh(())
         for lane in plan.to_decode.in_order() if self._decodes.total() < _DECODES else ():
             while self._decodes[lane.stream] < _DECODES_PER_STREAM:
                 if not len(slots := lane.at_stage(READ)):
@@ -182,7 +185,7 @@ class Loading:
         """The size of `result` is that of all that the item now holds."""
         plan, table, slot = self._plan, self._table, job.slot
         self._decodes[job.stream] -= 1
-        plan.refresh()
+        plan.refresh(())
         if not table.wants[slot]:
             self._give_up(np.array([slot]))
         elif isinstance(result, StreamerError):
@@ -214,7 +217,7 @@ class Loading:
             return NO_SLOTS
         # Each batch of pages means choosing afresh, so a vast window takes them in a few strides.
         if kind == PAGE and not lane.is_download:
-            count = max(count, len(lane.candidates.pages) // 8)
+            count = max(count, len(lane.candidates.pages) // 8 if len(lane.candidates.pages) > 256 else 0)
         slots = slots[:count]
         slots = slots[: np.searchsorted(np.cumsum(self._table.size[slots]), _BATCH_BYTES) + 1]
         taken = self._plan.memory.take(slots, READING)

@@ -27,7 +27,8 @@ class Motion:
             return 0.0, 0.0
         (x0, z0, then), (x1, z1, now) = self._marks[0], self._marks[-1]
         travelled = sum(math.dist(a[:2], b[:2]) for a, b in itertools.pairwise(self._marks))
-        if math.hypot(x1 - x0, z1 - z0) < 0.7 * travelled:
+        has_turned = (x1 - self._marks[-2][0]) * (x1 - x0) + (z1 - self._marks[-2][1]) * (z1 - z0) < 0
+        if has_turned or math.hypot(x1 - x0, z1 - z0) < 0.7 * travelled:
             return 0.0, 0.0
         elapsed = max(now - then, 1e-3)
         return (x1 - x0) / elapsed, (z1 - z0) / elapsed

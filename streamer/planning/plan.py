@@ -13,6 +13,7 @@ from streamer.planning.rota import Rota
 from streamer.planning.table import BROKEN, LOADED, NO_SLOTS, NOTHING, PAGE, READING, READY, SILENT, Page, Table
 
 _IDLE_SLOTS = 16384  # Of pages that nothing needs, kept in case a window comes back.
+_SWEEP_SLOTS = 2048  # At a time, to stay within a frame.
 _PAGE_SLOTS = 8  # What a page itself counts as, so that empty ones are bounded too.
 
 
@@ -31,7 +32,8 @@ class Plan:
         self.has_arrivals = False
         self.is_urgent = False
         """Whether a lane has changed so much that nothing may be delivered before `refresh`."""
-        self._stale_lanes: dict[Lane, None] = {}
+        self._stale_lanes: dict[Lane, bool] = {}
+        """Those that must choose again, and whether that is because they moved."""
         self._ration_due = False
         self._clock = 0
         self._sweep_at = 2 * _IDLE_SLOTS
@@ -41,9 +43,9 @@ class Plan:
     ) -> None:
         """With no footprints, the lane lets go of everything. `can_wait`: its old claims are still fit to deliver."""
         lane.aim(footprints, x, z)
-        if not can_wait or (lane in self._stale_lanes and lane.role is not Role.AHEAD):
+        if not can_wait or (self._stale_lanes.get(lane) and lane.role is not Role.AHEAD):
             self.is_urgent = self.news = True
-        self._stale_lanes[lane] = None
+        self._stale_lanes[lane] = True
 
     def refresh(self, only: Sequence[Lane] | None = None) -> None:
         """Bring claims up to date. It is put off until now so that a frame's moves count as one."""
@@ -55,6 +57,13 @@ class Plan:
             self.is_urgent = False
         if self.memory.is_tight:
             self.ration()
+
+    def refresh_one(self) -> bool:
+        """A part of `refresh`, for when time is short. Returns whether there was any to do."""
+        if not self._stale_lanes or self.is_urgent:
+            return False
+        self.refresh([min(self._stale_lanes, key=lambda lane: lane.turn_order)])
+        return True
 
     def ration(self) -> None:
         if self._ration_due:
@@ -78,10 +87,8 @@ class Plan:
 
     def notice_pages(self, slots: set[int]) -> None:
         for lane in self.lanes:
-            if not slots.isdisjoint(lane.candidates.pages):
-                lane.notice_page()
-                self._stale_lanes[lane] = None
-        self.refresh()
+            if lane.notice_pages(slots):
+                self._stale_lanes.setdefault(lane, False)
 
     def sweep(self) -> None:
         """Free the slots of ground left long ago, so that the table does not grow with the length of a flight."""
@@ -99,8 +106,11 @@ class Plan:
             items, leaves = (page.slots, page.leaves) if isinstance(page, Page) else (NO_SLOTS, NO_SLOTS)
             if needed[slot] or in_memory[leaves].any() or (spare := spare - len(items) - _PAGE_SLOTS) > 0:
                 needed[slot] = needed[items] = True
-        table.free(np.flatnonzero(table.in_use() & ~needed))
-        self._sweep_at = len(table.slots) * 5 // 4 + _IDLE_SLOTS // 2
+        idle = np.flatnonzero(table.in_use() & ~needed)
+        idle = idle[np.argsort(table.kind[idle], kind="stable")]  # Pages first: none may outlive its items.
+        count = max(_SWEEP_SLOTS, int(np.count_nonzero(table.kind[idle] == PAGE)))
+        table.free(idle[:count])
+        self._sweep_at = 0 if len(idle) > count else len(table.slots) * 5 // 4 + _IDLE_SLOTS // 2
 
     def release(self) -> None:
         """Let go of everything for good, though the game may keep its windows around."""

@@ -74,6 +74,8 @@ class Listing(Struct, frozen=True):
 
     keys: list[ItemKey]
     boxes: Array
+    box_of: Array
+    """Each item's column of `boxes`. Many nodes share a chunk, and a lane measures its distance only once."""
     sizes: Array
     """The bytes that each should take once it is read."""
     nodes: NodeTable | None = None

@@ -1,5 +1,6 @@
 """Whose turn it is."""
 
+import itertools
 from collections.abc import Iterable
 
 from streamer.planning.lane import Lane
@@ -32,6 +33,10 @@ class Rota:
             for lane in tier:
                 return lane
         return None
+
+    def equals(self, count: int) -> list[Lane]:
+        """The first few of the highest priority."""
+        return list(itertools.islice(next(iter(self._tiers.values())), count))
 
     def in_order(self) -> list[Lane]:
         return [lane for tier in self._tiers.values() for lane in tier]

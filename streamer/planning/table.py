@@ -51,6 +51,8 @@ _COLUMNS: Final = {
     "users": np.int32,
     "parent": np.intp,
     "asset": np.intp,
+    "shown_parent": np.intp,
+    "shown_asset": np.intp,
     "row": np.int32,
     "last_wanted": np.int64,
 }
@@ -61,6 +63,7 @@ class Page(Struct, frozen=True):
 
     slots: Array
     boxes: Array
+    box_of: Array
     leaves: Array
     """The slots that belong to this place: not assets or ancestors, which other pages may list too."""
     depths: Array | None
@@ -86,6 +89,9 @@ class Table:
     """How many loaded nodes have it as their parent or asset."""
     parent: Array
     asset: Array
+    shown_parent: Array
+    shown_asset: Array
+    """What a loaded node was delivered with."""
     row: Array
     """A node's row in `homes[slot]`."""
     last_wanted: Array
@@ -127,22 +133,25 @@ class Table:
         new = self.size[slots] == 0
         self.size[slots[new]] = np.maximum(listing.sizes[new], _SMALLEST_BYTES)
         if listing.nodes is None or listing.assets is None:
-            return Page(slots, listing.boxes, slots, None)
+            return Page(slots, listing.boxes, listing.box_of, slots, None)
         nodes, or_none = slots[: len(listing.assets)], np.append(slots, 0)
-        self.parent[nodes], self.asset[nodes] = or_none[listing.nodes.parents], or_none[listing.assets]
+        parents = listing.nodes.parents
+        self.parent[nodes], self.asset[nodes] = or_none[parents], or_none[listing.assets]
         self.row[nodes] = np.arange(len(nodes))
         for slot in nodes.tolist():
             self.homes[slot] = listing.nodes
-        depths = np.zeros(len(slots), np.int32)
+        depths = np.zeros(len(slots), np.uint8)
         depths[: len(nodes)] = listing.nodes.depths() + 1
-        return Page(slots, listing.boxes, np.setdiff1d(nodes, self.parent[nodes]), depths)
+        return Page(slots, listing.boxes, listing.box_of, np.delete(nodes, parents[parents >= 0]), depths)
 
     def free(self, slots: Array) -> None:
         for name in _COLUMNS:
             getattr(self, name)[slots] = 0
-        for slot in (listed := slots.tolist()):
-            del self.slots[self.keys[slot]]
-            self.keys[slot] = self.contents[slot] = self.values[slot] = self.homes[slot] = None
+        keys, contents, values, homes, listed = self.keys, self.contents, self.values, self.homes, slots.tolist()
+        for slot in listed:
+            del self.slots[keys[slot]]
+            keys[slot] = contents[slot] = values[slot] = homes[slot] = None
+        for slot in self.errors.keys() & listed:
             self.forget_failure(slot)
         self._free += listed
 

@@ -14,6 +14,7 @@ from streamer.planning.plan import Plan
 from streamer.planning.requests import DownloadKey, HoldKey
 
 _JUMP_BLOCKS = 32
+_FAST_CHUNKS_PER_S = 2  # Faster than this, a window plans a chunk ahead rather than at every step.
 _LONGEST_LEAD_CHUNKS = 16
 _AHEAD_STEP_CHUNKS = 2  # Wider strips cost less for each chunk.
 
@@ -122,16 +123,21 @@ class WindowView(View):
             spot = track.lattice.spot(x, z)
             if spot in track.spots:
                 continue
-            can_wait = in_no_hurry and bool(track.spots) and adjoins(spot, track.spots[0])
+            can_wait = in_no_hurry and any(adjoins(spot, other) for other in track.spots)
             track.spots = (spot, *(other for other in track.spots if adjoins(spot, other)))
             footprints = [track.lattice.footprint(each) for each in (track.spots[:1] if is_endless else track.spots)]
+            track.motion.mark(x, z, stride_m, now)
+            velocity = track.motion.velocity()
+            is_fast = math.hypot(*velocity) > _FAST_CHUNKS_PER_S * track.chunk_size
+            if is_fast and can_wait and isinstance(self._area, Circle) and not is_endless:
+                track.spots, footprint = track.lattice.stride(spot, *velocity)
+                footprints = [footprint]
             for lane in track.lanes:
                 # An endless window that delivers nothing is there to fill the disk cache, not memory.
                 aim = () if is_endless and lane.role is Role.PRELOAD else footprints
                 self._plan.aim(lane, aim, x, z, can_wait=can_wait)
             for lane in self._download if track is self.tracks[-1] else ():
                 self._plan.aim(lane, [EVERYWHERE] if is_endless else (), x, z, can_wait=can_wait)
-            track.motion.mark(x, z, stride_m, now)
             self._look_ahead(track, None if is_endless else footprints[0], x, z)
 
     def knows(self, channel: str) -> bool:

@@ -67,12 +67,22 @@ class _Server:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _give_way()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # So that a stray print cannot garble a reply.
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     with ExitStack() as cleanup:
         _Server(replies).serve(sys.stdin.buffer, cleanup)
     os._exit(0)
+
+
+def _give_way() -> None:
+    """With few cores, a frame matters more than a download. Windows is told so when the process is made."""
+    with suppress(OSError):
+        if sys.platform != "win32":
+            os.nice(10)
+        if sys.platform == "linux":  # Or each time we wake, we would push the game off its core.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _end_with(parent: int) -> None:

@@ -80,5 +80,6 @@ class MapSource:
         return Listing(
             list(map(ChunkKey, itertools.repeat(self._channel.name), cx.tolist(), cz.tolist())),
             np.array([cx, cz, cx + 1, cz + 1], float),
+            np.arange(len(rows)),
             np.full(len(rows), self._maker.raster_bytes) if self._maker.raster_bytes else sizes[rows, columns],
         )

@@ -26,6 +26,7 @@ from streamer.reading.reader import Order
 from streamer.storage import errands
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from streamer.reading.child import main; main()"
+_WINDOWS_FLAGS = "CREATE_NO_WINDOW", "BELOW_NORMAL_PRIORITY_CLASS"
 _EXIT_WAIT_S = 0.5
 
 
@@ -47,8 +48,8 @@ class _Child:
                 [sys.executable, "-c", _PROGRAM, *search],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                start_new_session=True,  # Ctrl-C is for the game to handle.
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                process_group=0,  # Ctrl-C is for the game to handle.
+                creationflags=sum(getattr(subprocess, name, 0) for name in _WINDOWS_FLAGS),
             )
         except OSError as error:
             raise CannotStart(f'the reader process cannot be started: {error}; use worker="auto"') from None
@@ -109,7 +110,7 @@ class ProcessReader:
         self._start = wire.Start(list(map(os.fsencode, sources)), order, {})
         self._pause = pause
         self._numbers = itertools.count(1)
-        self._lock = threading.Lock()
+        self._lock, self._turn = threading.Lock(), threading.Lock()
         self._is_closed = False
         self._earlier_counts = 0, 0
         started = self._launch()
@@ -129,8 +130,9 @@ class ProcessReader:
                 return [passing(error)] * len(keys)
             ask = wire.Ask(number, wire.pack_keys(keys), errands.current().is_retried)
             if (reply := child.call(number, ask, partial(child.send, wire.Cancel(number)))) is not None:
-                self._pause()
-                return wire.unpack_answers(reply.answers, keys, self._makers)
+                with self._turn:  # Or all would wake together, and together run on into the next frame.
+                    self._pause()
+                    return wire.unpack_answers(reply.answers, keys, self._makers)
         return [passing(StreamerError(f"the reader process ended while it was reading {key}")) for key in keys]
 
     def counts(self) -> tuple[int, int]:

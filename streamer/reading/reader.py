@@ -161,7 +161,7 @@ class LocalReader:
 
     def _hold(self, path: str) -> Listing:
         key, size_bytes = self._assets.describe([path])[path]
-        return Listing([key], NOWHERE, np.array([size_bytes]))
+        return Listing([key], NOWHERE, np.array([0]), np.array([size_bytes]))
 
     def _asset(self, path: str) -> Answer:
         try:

@@ -145,9 +145,11 @@ class SceneSource:
         place_of: dict[str | None, int] = {None: -1} | {path: places[key] for path, (key, _) in described.items()}
         keys: list[ItemKey] = list(map(NodeKey, itertools.repeat(self._channel.name), nodes.names))
         text_bytes = sum(np.fromiter(map(len, each), np.int64) for each in (nodes.properties, nodes.scripts))
+        boxes, box_of = _distinct(self._chunks_under(nodes.ground()))
         return Listing(
             keys + list(sizes),
-            np.concatenate([self._chunks_under(nodes.ground()), np.repeat(NOWHERE, len(sizes), axis=1)], axis=1),
+            np.concatenate([boxes, NOWHERE], axis=1),
+            np.concatenate([box_of, np.full(len(sizes), boxes.shape[1])]),
             np.concatenate([text_bytes + _NODE_BYTES, np.array(list(sizes.values()), np.int64)]),
             nodes,
             np.fromiter(map(place_of.__getitem__, sources), np.intp),
@@ -157,3 +159,11 @@ class SceneSource:
         boxes: Array = np.floor(np.ascontiguousarray(ground) / (self._block_size * self._channel.chunk_blocks))
         boxes[2:] += 1
         return boxes
+
+
+def _distinct(boxes: Array) -> tuple[Array, Array]:
+    """`np.unique` of columns, and its inverse, at a fraction of its cost."""
+    order, box_of = np.lexsort(boxes), np.empty(boxes.shape[1], np.intp)
+    is_first = np.concatenate([[True], np.diff(boxes[:, order]).any(axis=0)])
+    box_of[order] = np.cumsum(is_first) - 1
+    return boxes[:, order[is_first]], box_of

@@ -114,6 +114,7 @@ class _Listing(Message):
     chunks: list[ChunkKey]
     files: list[AssetKey]
     boxes: _Packed
+    box_of: _Packed
     sizes: _Packed
     nodes: tuple[bytes, _Packed] | None
 
@@ -178,10 +179,10 @@ def _pack_answer(answer: Answer) -> _Answer:
             return _File(data)
         case Survey(ids, boxes):
             return _Survey(_pack(ids), _pack(boxes))
-        case Listing(keys, boxes, sizes, nodes, assets):
+        case Listing(keys, boxes, box_of, sizes, nodes, assets):
             chunks, files = [k for k in keys if isinstance(k, ChunkKey)], [k for k in keys if isinstance(k, AssetKey)]
             page = None if nodes is None or assets is None else (built.encode_page(nodes), _pack(assets))
-            return _Listing(chunks, files, _pack(boxes), _pack(sizes), page)
+            return _Listing(chunks, files, _pack(boxes), _pack(box_of), _pack(sizes), page)
         case StreamerError():
             return pack_error(answer)
     return None
@@ -195,12 +196,12 @@ def _unpack_answer(packed: _Answer, key: Any, makers: Mapping[str, ChunkMaker]) 
             return Content(data, len(data))
         case _Survey(ids, boxes):
             return Survey(_unpack(ids), _unpack(boxes))
-        case _Listing(chunks, files, boxes, sizes, (page, assets)):
+        case _Listing(chunks, files, boxes, box_of, sizes, (page, assets)):
             nodes = built.decode_page(page, "a page from the reader process")
             keys: list[ItemKey] = [*map(NodeKey, itertools.repeat(key.channel), nodes.names), *files]
-            return Listing(keys, _unpack(boxes), _unpack(sizes), nodes, _unpack(assets))
-        case _Listing(chunks, files, boxes, sizes):
-            return Listing([*chunks, *files], _unpack(boxes), _unpack(sizes))
+            return Listing(keys, _unpack(boxes), _unpack(box_of), _unpack(sizes), nodes, _unpack(assets))
+        case _Listing(chunks, files, boxes, box_of, sizes):
+            return Listing([*chunks, *files], _unpack(boxes), _unpack(box_of), _unpack(sizes))
         case Failure():
             return unpack_error(packed)
     return None

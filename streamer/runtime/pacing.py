@@ -7,9 +7,15 @@ So while polls come like frames, background work starts only in that last stretc
 
 import time
 from collections import deque
+from itertools import pairwise
+
+MOST_WAITS = 24  # For one step. After that it runs regardless.
 
 _SHORTEST_FRAME_S, _LONGEST_FRAME_S = 0.004, 0.04
-_OPENS, _CLOSES = 0.62, 0.9  # Shares of a frame. It closes early, because what has started runs on.
+# Shares of a frame. The stretch opens when the game's own work should be over, and closes early, because what has
+# started runs on.
+_OPENS_FROM, _OPENS_BY, _CLOSES = 0.6, 0.8, 0.8
+_SPARE_S, _SHORTEST_STRETCH_S = 0.0006, 0.001
 
 
 class Pacer:
@@ -18,18 +24,22 @@ class Pacer:
     def __init__(self) -> None:
         self.is_enabled = False
         """Off until the first window is ready: behind a loading screen, speed matters more."""
-        self._polls: deque[float] = deque(maxlen=6)
+        self.polling_s = 0.0
+        """How long the game has spent on events so far."""
+        self._frames: deque[tuple[float, float, float]] = deque(maxlen=8)
+        """At the start of each: the time, the game's processor time, and `polling_s`."""
         self._last_poll = 0.0
+        self._rhythm: tuple[float, float, float] = (0, 0, 0)
 
     def note_poll(self) -> None:
         now = time.perf_counter()
         if now - self._last_poll > _SHORTEST_FRAME_S:
-            self._polls.append(now)
+            self._frames.append((now, time.thread_time(), self.polling_s))
         self._last_poll = now
 
     def note_wait(self) -> None:
         """The game is waiting for us, so there are no frames to protect."""
-        self._polls.clear()
+        self._frames.clear()
 
     def is_pacing(self) -> bool:
         return self._phase() is not None
@@ -38,21 +48,32 @@ class Pacer:
         """How long background work should wait."""
         if (phase := self._phase()) is None:
             return 0
-        elapsed, frame = phase
-        if elapsed < _OPENS * frame:
-            return _OPENS * frame - elapsed
-        return 0 if elapsed < _CLOSES * frame else (1 + _OPENS) * frame - elapsed
+        elapsed, opens, frame = phase
+        if elapsed < opens:
+            return opens - elapsed
+        # It cannot tell how long the next frame's events will take, so it looks again then.
+        closes = max(_CLOSES * frame, opens + _SHORTEST_STRETCH_S)
+        return 0 if elapsed < closes else max((1 + _OPENS_FROM) * frame - elapsed, _SPARE_S)
 
     def pause(self) -> None:
         """For worker threads, between steps."""
-        if delay_s := self.delay_s():
+        for _ in range(MOST_WAITS):
+            if not (delay_s := self.delay_s()):
+                return
             time.sleep(delay_s)
 
-    def _phase(self) -> tuple[float, float] | None:
-        """The time since the frame began and the usual length of one, if the game is keeping a frame rate."""
-        polls = tuple(self._polls)
-        if not self.is_enabled or len(polls) < 3:
+    def _phase(self) -> tuple[float, float, float] | None:
+        """The time since the frame began, when the stretch opens, and a frame's length, if there is a frame rate."""
+        frames = tuple(self._frames)
+        if not self.is_enabled or len(frames) < 3:
             return None
-        frame = sorted(map(float.__sub__, polls[1:], polls))[(len(polls) - 2) // 2]
-        elapsed = time.perf_counter() - polls[-1]
-        return (elapsed, frame) if frame <= _LONGEST_FRAME_S and elapsed < 1.5 * frame else None
+        begun, _, polled_s = frames[-1]
+        if self._rhythm[0] != begun:
+            spans = [[after - before for before, after in zip(*pair, strict=True)] for pair in pairwise(frames)]
+            lengths, drawing = sorted(wall for wall, _, _ in spans), sorted(busy - polls for _, busy, polls in spans)
+            self._rhythm = begun, lengths[(len(spans) - 1) // 2], drawing[len(spans) * 2 // 3]
+        _, frame, drawing_s = self._rhythm
+        if (elapsed := time.perf_counter() - begun) > 2 * frame or frame > _LONGEST_FRAME_S:
+            return None
+        busy_s = drawing_s + self.polling_s - polled_s + _SPARE_S
+        return elapsed, min(max(busy_s, _OPENS_FROM * frame), _OPENS_BY * frame), frame

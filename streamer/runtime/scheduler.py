@@ -7,8 +7,8 @@ aims windows and takes events. Trio's thread hands out work. Worker threads read
 import math
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -19,7 +19,7 @@ from streamer.planning.loading import Batch, Decode, Loading
 from streamer.planning.plan import Plan
 from streamer.reading.reader import Reader, read_file
 from streamer.runtime.decoders import Decoders
-from streamer.runtime.pacing import Pacer
+from streamer.runtime.pacing import MOST_WAITS, Pacer
 from streamer.storage import errands
 from streamer.storage.errands import Errand
 
@@ -59,6 +59,13 @@ class Scheduler:
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(function)
 
+    @contextmanager
+    def settled(self) -> Iterator[None]:
+        """The lock, for the game's thread, with the plan brought up to what the game has really been told."""
+        with self.lock:
+            self.delivery.handover.settle()
+            yield
+
     def announce(self) -> None:
         """Tell whoever waits that there may be news. Hold the lock."""
         self.changed.notify_all()
@@ -70,11 +77,12 @@ class Scheduler:
         try:
             async with trio.open_nursery() as nursery:
                 while True:
-                    await self._quiet_moment()
+                    await self._step_by_step(self.plan.refresh_one)
                     self._woken, self._wake_is_sent = trio.Event(), False
                     with self.lock:
                         retry_time = self._hand_out(nursery)
                         self.announce()
+                    await self._step_by_step(self.delivery.prepare)
                     with trio.move_on_after(math.inf if retry_time is None else max(0, retry_time - time.monotonic())):
                         await self._woken.wait()
         except ExceptionGroup as faults:
@@ -87,6 +95,7 @@ class Scheduler:
         with self.lock:
             if not self.is_closed:
                 self.is_closed = True
+                self.delivery.handover.close()
                 self.plan.release()
             self.announce()
 
@@ -94,8 +103,19 @@ class Scheduler:
         self._woken.set()
 
     async def _quiet_moment(self) -> None:
-        if delay_s := self.pacer.delay_s():
+        # Others that woke at the same moment may have used it up.
+        for _ in range(MOST_WAITS):
+            if not (delay_s := self.pacer.delay_s()):
+                return
             await trio.sleep(delay_s)
+
+    async def _step_by_step(self, step: Callable[[], bool]) -> None:
+        """Do in quiet moments what would otherwise be done all at once by whoever needs it first."""
+        while self.pacer.is_pacing():
+            await self._quiet_moment()
+            with self.lock:
+                if self.is_closed or not step():
+                    return
 
     def _hand_out(self, nursery: trio.Nursery) -> float | None:
         if self.is_closed:
@@ -109,7 +129,6 @@ class Scheduler:
         while (next_batch := self.loading.next_batch(gently=self.pacer.is_pacing())) is not None:
             self._reading[next_batch] = trio.CancelScope()
             nursery.start_soon(self._read, next_batch)
-        self.delivery.prepare()
         return self.loading.next_retry_time()
 
     async def _read(self, batch: Batch) -> None:

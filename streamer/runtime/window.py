@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
@@ -10,7 +9,7 @@ from typing import Self
 from streamer.errors import InvalidInputError
 from streamer.model import areas, checks, limits
 from streamer.model.areas import Area
-from streamer.model.events import Event, LoadFailed
+from streamer.model.events import LoadFailed
 from streamer.model.keys import AssetKey
 from streamer.planning.view import HoldView, View, WindowView
 from streamer.runtime.scheduler import Scheduler
@@ -28,7 +27,7 @@ class _Claim:
     def close(self) -> None:
         """Let go. The unloads arrive in later polls. Closing twice is harmless."""
         scheduler = self._scheduler
-        with scheduler.lock:
+        with scheduler.settled():
             if not self._is_closed and not scheduler.is_closed:
                 scheduler.delivery.remove(self._claimed)
             self._is_closed = True
@@ -51,12 +50,10 @@ class Hold(_Claim):
 class Window(_Claim):
     """An area that the game wants in memory. Use it from the thread that polls; nothing here waits."""
 
-    def __init__(
-        self, scheduler: Scheduler, area: Area, unsent: deque[Event], make_view: Callable[["Window"], WindowView]
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, area: Area, make_view: Callable[["Window"], WindowView]) -> None:
         self._view = make_view(self)
         super().__init__(scheduler, self._view)
-        self._unsent = unsent
+        self._handover = scheduler.delivery.handover
         self._shape = area
         self._x, self._z = areas.centre_of(area)
         self._seen_ready = False
@@ -96,31 +93,31 @@ class Window(_Claim):
         """An estimate from 0 to 1, for a loading screen. It is 1 exactly when the window is ready."""
         if self._is_ready():
             return 1.0
-        with self._scheduler.lock:
+        with self._scheduler.settled():
             return 0.0 if self._is_gone() else min(self._view.progress(), 0.99)
 
     @property
     def failures(self) -> Sequence[LoadFailed]:
         """What has been reported as failed in the area, and has not recovered."""
-        with self._scheduler.lock:
+        with self._scheduler.settled():
             return [] if self._is_gone() else self._scheduler.delivery.failures(self._view)
 
     def __repr__(self) -> str:
         return f"Window({self.area})"
 
     def _is_ready(self) -> bool:
-        if self._unsent or self._is_closed:
+        if self._is_closed or (self._handover.unsent and self._handover.is_whole):
             return False
         if self._view.verdict.is_ready and not self._scheduler.is_closed:
             return True
-        with self._scheduler.lock:
+        with self._scheduler.settled():
             return not self._is_gone() and self._view.is_ready()
 
     def _is_gone(self) -> bool:
         return self._is_closed or self._scheduler.is_closed
 
     def _replan(self, change: Callable[[float, float], None], x: float, z: float) -> None:
-        with self._scheduler.lock:
+        with self._scheduler.settled():
             if self._is_gone():
                 raise InvalidInputError(f"{self} is closed")
             change(math.hypot(x - self._x, z - self._z), time.monotonic())

@@ -3,7 +3,6 @@
 import math
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
@@ -27,7 +26,7 @@ from streamer.runtime.sampling import Method, Sampler
 from streamer.runtime.scheduler import Scheduler
 from streamer.runtime.window import Hold, Window, checked_area
 
-_UNLOADS = (ChunkUnloaded, NodeUnloaded, AssetUnloaded)
+_UNLOADS = frozenset({ChunkUnloaded, NodeUnloaded, AssetUnloaded})
 
 
 class Stats(Struct, frozen=True, kw_only=True):
@@ -46,8 +45,7 @@ class _Streaming:
         self.block_size: float = scheduler.reader.manifest.block_size
         self._scheduler = scheduler
         self._plan = scheduler.plan
-        self._unsent: deque[Event] = deque()
-        """The rest of a change whose first events have been yielded."""
+        self._unsent = scheduler.delivery.handover.unsent
         self._shown: dict[Any, Any] = {}
         """The keys that the game holds, with their chunks."""
         self._samplers: dict[str, Sampler] = {}
@@ -86,9 +84,9 @@ class _Streaming:
                 is_remote=self._scheduler.reader.link.is_remote,
             )
 
-        with self._scheduler.lock:
+        with self._scheduler.settled():
             self._check_open()
-            window = Window(self._scheduler, area, self._unsent, make_view)
+            window = Window(self._scheduler, area, make_view)
         self._scheduler.wake()
         return window
 
@@ -132,28 +130,34 @@ class _Streaming:
             return Stats(bytes_held=self._plan.memory.held_bytes, bytes_read=bytes_read, reads=reads)
 
     def _events(self, budget_s: float) -> Iterator[Event]:
-        deadline = time.perf_counter() + budget_s
-        scheduler, unsent, shown = self._scheduler, self._unsent, self._shown
+        deadline = (begun := time.perf_counter()) + budget_s
+        scheduler, unsent, shown, clock = self._scheduler, self._unsent, self._shown, time.perf_counter
+        handover = scheduler.delivery.handover
         try:
             while not scheduler.is_closed:
                 if scheduler.fault is not None:
                     raise scheduler.fault
+                with scheduler.settled():
+                    if not (unsent or scheduler.is_closed):
+                        scheduler.delivery.take()
+                    self._plan.news |= scheduler.fault is not None
                 if not unsent:
-                    with scheduler.lock:
-                        unsent += [] if scheduler.is_closed else scheduler.delivery.take()
-                        self._plan.news |= scheduler.fault is not None
-                    if not unsent:
-                        self._note_first_load()
-                        return
-                event = unsent.popleft()
-                if isinstance(event, _UNLOADS):
-                    del shown[event.key]
-                elif not isinstance(event, LoadFailed):
-                    shown[event.key] = event.chunk if isinstance(event, ChunkLoaded) else None
-                yield event
-                if not unsent and time.perf_counter() >= deadline:
+                    self._note_first_load()
                     return
+                while unsent:
+                    event = unsent.popleft()
+                    if type(event) in _UNLOADS:
+                        del shown[event.key]
+                    elif type(event) is not LoadFailed:
+                        shown[event.key] = event.chunk if type(event) is ChunkLoaded else None
+                    yield event
+                    if clock() >= deadline and not (unsent and handover.is_whole):
+                        return
         finally:
+            scheduler.pacer.polling_s += clock() - begun
+            if handover.is_under_way():
+                with scheduler.settled():
+                    pass
             if scheduler.loading.is_starved or scheduler.on_change is not None:
                 scheduler.wake()
 
@@ -162,7 +166,7 @@ class _Streaming:
         if not scheduler.pacer.is_enabled and self._shown:
             with scheduler.lock:
                 views = () if scheduler.is_closed else scheduler.delivery.views
-                scheduler.pacer.is_enabled = all(view.is_settled() for view in views if view.is_on_show())
+                scheduler.pacer.is_enabled = all(view.is_ready() for view in views if view.is_on_show())
 
     def _source(self, channel: Channel) -> Source:
         return Source(
@@ -175,7 +179,7 @@ class _Streaming:
 
     def _has_event(self) -> bool:
         """Hold the lock."""
-        return bool(self._unsent) or self._scheduler.fault is not None or self._scheduler.delivery.has_event()
+        return self._scheduler.fault is not None or self._scheduler.delivery.has_event()
 
     def _check_open(self) -> None:
         if self._scheduler.is_closed:
@@ -260,7 +264,7 @@ def _emptiness(scheduler: Scheduler) -> Callable[[ChunkKey, Array, Array], Mask]
     def is_known_empty(key: ChunkKey, x: Array, z: Array) -> Mask:
         """Which of these points in a chunk that is not loaded lie on empty ground inside a ready window."""
         inside = np.zeros(len(x), bool)
-        with scheduler.lock:
+        with scheduler.settled():
             if scheduler.is_closed or not scheduler.plan.table.is_empty(key):
                 return inside
             for window in _windows(scheduler):

@@ -5,6 +5,10 @@ from streamer.runtime import pacing
 
 class Clock:
     now = 100.0
+    busy = 0.0
+
+    def thread_time(self):
+        return self.busy
 
     def perf_counter(self):
         return self.now
@@ -16,11 +20,12 @@ def clock(monkeypatch):
     return clock
 
 
-def paced(clock, frame_s, polls_per_frame=1):
+def paced(clock, frame_s, polls_per_frame=1, busy_s=0):
     pacer = pacing.Pacer()
     pacer.is_enabled = True
     for _ in range(10):
         clock.now += frame_s
+        clock.busy += busy_s
         for _ in range(polls_per_frame):
             pacer.note_poll()
     return pacer
@@ -32,7 +37,12 @@ def test_work_waits_for_the_end_of_a_frame(clock, polls_per_frame):
     for _ in range(4):
         delays.append(pacer.delay_s())
         clock.now += 0.0065
-    assert delays == pytest.approx([0.0124, 0.0059, 0, 0.0129])
+    assert delays == pytest.approx([0.012, 0.0055, 0, 0.0125])
+
+
+def test_work_waits_longer_for_a_busier_game_but_is_never_shut_out(clock):
+    delays = [paced(clock, 0.02, busy_s=busy_s).delay_s() for busy_s in (0.014, 0.02)]
+    assert delays == pytest.approx([0.0146, 0.016])
 
 
 @pytest.mark.parametrize("frame_s", [0.001, 0.1])

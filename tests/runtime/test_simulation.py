@@ -125,11 +125,11 @@ class Simulation(Game):
 
 @pytest.mark.parametrize("limit_bytes", [10**9, 600_000, 60_000])
 @pytest.mark.parametrize("seed", range(8))
-async def test_the_plan_converges_after_any_chaos(town, seed, limit_bytes, monkeypatch):
+async def test_the_plan_converges_after_any_chaos(town_pack, seed, limit_bytes, monkeypatch):
     monkeypatch.setattr(plan, "_IDLE_SLOTS", 32)
     rng = random.Random(seed)
     with ExitStack() as cleanup:
-        game = Simulation(LocalReader(Files(mounts.mounted(town, cleanup)), None), rng, limit_bytes)
+        game = Simulation(LocalReader(Files(mounts.mounted(town_pack, cleanup)), None), rng, limit_bytes)
         player = Player(game, rng)
         for _ in range(2):
             game.fault_rate = 0.45
