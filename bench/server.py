@@ -1,5 +1,6 @@
 """A static host on loopback, with ranges and a fixed latency, that notes when each request came and went."""
 
+import os
 import re
 import sys
 import threading
@@ -97,6 +98,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    if sys.platform == "linux":  # It stands for another machine, so it should not take the game's core.
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     with Host(Path(sys.argv[1]), float(sys.argv[2])).running() as served:
         print(served.url, flush=True)
         sys.stdin.read()
