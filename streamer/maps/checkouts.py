@@ -1,0 +1,97 @@
+"""What an editor must know about check-outs. It asks at every commit, so nothing here runs git or uses the network.
+
+The locks themselves are on the remote. The `streamer field` commands keep a record of this clone's share of them.
+"""
+
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from streamer.errors import LockedError, os_errors
+from streamer.model.grid import Cell
+from streamer.storage import disk, locks
+
+EXCLUSIVE_PATH = ".streamer-exclusive"
+"""While this file exists, fields must be checked out. It is committed, so the rule reaches every clone."""
+
+_PRIVATE_FOLDER = ".streamer"
+_RECORD = "checkouts.json"
+_PATIENCE_S = 30.0
+
+
+class Record(Struct, frozen=True):
+    held: frozenset[Cell] = frozenset()
+    """Locked by this clone, and up to date."""
+    lost: frozenset[Cell] = frozenset()
+    """Held until someone broke the lock."""
+
+
+def require_checked_out(folder: Path, fields: Iterable[Cell]) -> None:
+    """In a world set up with --exclusive, raise `LockedError` unless this clone has checked out all these fields."""
+    if is_exclusive(folder) and (missing := set(fields) - read_record(folder).held):
+        verb = "is" if len(missing) == 1 else "are"
+        raise LockedError(f"{folder}: {named(missing)} {verb} not checked out; run {hint('checkout', folder, missing)}")
+
+
+def is_exclusive(folder: Path) -> bool:
+    with os_errors(folder):
+        return (folder / EXCLUSIVE_PATH).exists()
+
+
+def read_record(folder: Path) -> Record:
+    location = folder / _PRIVATE_FOLDER / _RECORD
+    # It is only a copy of what the remote knows: checking out again restores a missing or damaged one.
+    with os_errors(location), suppress(FileNotFoundError, msgspec.DecodeError):
+        return msgspec.json.decode(location.read_bytes(), type=Record)
+    return Record()
+
+
+def write_record(folder: Path, record: Record) -> None:
+    if record != read_record(folder):
+        disk.write_whole(private_file(folder, _RECORD), msgspec.json.encode(record, order="sorted"))
+
+
+def private_file(folder: Path, name: str) -> Path:
+    """A place in the world that git ignores."""
+    private = folder / _PRIVATE_FOLDER
+    if not (private / ".gitignore").exists():
+        disk.make_folder(private)
+        disk.write_whole(private / ".gitignore", b"*\n")
+    return private / name
+
+
+@contextmanager
+def changing_fields(folder: Path) -> Iterator[None]:
+    """Take turns at reading field files and then writing them, so that none is replaced in between."""
+    lock, deadline = private_file(folder, "fields.lock"), time.monotonic() + _PATIENCE_S
+    with ExitStack() as turn:
+        while True:
+            try:
+                turn.enter_context(locks.exclusive(lock, f"{folder}: another program is changing the fields"))
+                break
+            except LockedError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        yield
+
+
+def spelled(cell: Cell) -> str:
+    return f"{cell[0]},{cell[1]}"
+
+
+def named(fields: Iterable[Cell]) -> str:
+    words = [spelled(cell) for cell in sorted(fields)]
+    return " ".join(["field" if len(words) == 1 else "fields", *words])
+
+
+def hint(action: str, folder: Path, fields: Iterable[Cell] = ()) -> str:
+    """A command for a message, fit to be pasted into a shell."""
+    world = f'"{folder}"' if sys.platform == "win32" else shlex.quote(str(folder))
+    return "`" + " ".join(["streamer field", action, world, *map(spelled, sorted(fields))]) + "`"
