@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from streamer.cli import demo, fly, imports, info, packs, release, terminal
+from streamer.cli import demo, fields, fly, imports, info, packs, release, terminal
 from streamer.errors import StreamerError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(release.build)
 app.command()(release.verify)
 app.add_typer(imports.app, name="import")
 app.add_typer(packs.app, name="pack")
+app.add_typer(fields.app, name="field")
 
 
 def main() -> None:

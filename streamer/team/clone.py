@@ -1,0 +1,154 @@
+"""A world inside a git working tree, whose editor may be open.
+
+A *path* is git's: from the repository's root, with forward slashes. A *location* is a place on this disk.
+"""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from streamer.errors import LockedError, os_errors
+from streamer.formats import field, journal, manifest
+from streamer.maps import checkouts, editor
+from streamer.model.grid import Cell
+from streamer.storage import disk
+from streamer.team.git import Git, GitError
+from streamer.team.versions import Version
+
+PATIENCE_S = 10.0
+_UNFINISHED = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+
+
+class Branch(Struct, frozen=True):
+    """The current branch, and the one that it is shared through."""
+
+    name: str
+    remote: str
+    upstream: str
+
+    @property
+    def tracking_ref(self) -> str:
+        return f"refs/remotes/{self.remote}/{self.upstream}"
+
+
+class Clone:
+    def __init__(self, folder: Path) -> None:
+        self.folder = editor.editable_folder(folder)
+        here = Git(self.folder)
+        here.check_version()
+        try:
+            answer = here.text("rev-parse", "--show-toplevel", "--absolute-git-dir", "--show-prefix")
+        except GitError as error:
+            raise GitError(f"{folder} must be inside a git working tree: {error}") from None
+        root, git_folder, self.prefix = answer.split("\n", 2)
+        self.git, self.git_folder = Git(Path(root)), Path(git_folder)
+        self.manifest_path = self.prefix + manifest.PATH
+
+    def path_of(self, cell: Cell) -> str:
+        return self.prefix + field.path_of(cell)
+
+    def field_at(self, path: str) -> Cell | None:
+        cell = field.field_named(path.rpartition("/")[2])
+        return cell if cell and path == self.path_of(cell) else None
+
+    def fields_among(self, paths: Iterable[str]) -> set[Cell]:
+        return set(filter(None, map(self.field_at, paths)))
+
+    def owns(self, path: str) -> bool:
+        """Whether this is a file that editors write, which git must therefore not."""
+        return path == self.manifest_path or self.field_at(path) is not None
+
+    def version(self, cell: Cell, data: bytes) -> Version:
+        return Version(cell, data, self.path_of(cell))
+
+    def head(self) -> str | None:
+        return self.git.commit_named("HEAD")
+
+    def remote(self) -> str:
+        remotes, name = self.git.text("remote").splitlines(), self._branch_name()
+        for choice in (name and self.git.ask("config", f"branch.{name}.remote"), "origin"):
+            if choice in remotes:
+                return str(choice)
+        if len(remotes) == 1:
+            return remotes[0]
+        way_out = "choose one with `git push -u REMOTE HEAD`" if remotes else "add one with `git remote add origin URL`"
+        raise GitError(f"{self.folder}: locks are kept on a remote, and this branch has none; {way_out}")
+
+    def branch(self) -> Branch:
+        """Raises if git is in the middle of something. With no upstream, it is the remote's branch of that name."""
+        for marker, action in _UNFINISHED.items():
+            if (self.git_folder / marker).exists():
+                raise GitError(f"{self.folder}: a {action} is under way; finish it, or run `git {action} --abort`")
+        if (name := self._branch_name()) is None:
+            raise GitError(f"{self.folder}: git is on no branch; finish any rebase, or run `git switch BRANCH`")
+        if unmerged := self.git.unmerged():
+            raise GitError(f"{min(unmerged)} has a conflict; resolve it first")
+        remote = self.remote()
+        is_tracking = self.git.ask("config", f"branch.{name}.remote") == remote
+        upstream = is_tracking and self.git.ask("config", f"branch.{name}.merge")
+        return Branch(name, remote, (upstream or name).removeprefix("refs/heads/"))
+
+    def fetch(self, branch: Branch) -> str | None:
+        """The remote's latest commit, or None if nobody has pushed the branch yet."""
+        ref = f"refs/heads/{branch.upstream}"
+        if ref not in self.git.talk("ls-remote", [], branch.remote, [ref]).split():
+            return None
+        self.git.fetch(branch.remote, f"+{ref}:{branch.tracking_ref}")
+        return self.git.commit_named(branch.tracking_ref)
+
+    def read(self, paths: Iterable[str]) -> dict[str, bytes]:
+        """Files as they all were between two of the editor's commits. A missing one is empty."""
+        deadline = time.monotonic() + PATIENCE_S
+        files = {path: self._read(path) for path in paths}
+        while not self._is_still(files):
+            self._let_commit_end(deadline)
+            files = {path: self._read(path) for path in files}
+        return files
+
+    def rewrite(self, path: str, change: Callable[[bytes], bytes]) -> None:
+        """Replace a file whole. Git would remove it and then fill it, and a running game could see either."""
+        while True:
+            before = self.read([path])
+            after = change(before[path])
+            with checkouts.changing_fields(self.folder):
+                if self._is_still(before):
+                    if after != before[path]:
+                        self._write(path, after)
+                    return
+
+    def put(self, path: str, data: bytes) -> None:
+        self.rewrite(path, lambda _: data)
+
+    def _branch_name(self) -> str | None:
+        ref = self.git.ask("symbolic-ref", "--quiet", "HEAD")
+        return ref and ref.removeprefix("refs/heads/")
+
+    def _is_still(self, files: dict[str, bytes]) -> bool:
+        """Bytes that are the same before and after a moment with no journal are the bytes of that moment."""
+        is_committing = (self.folder / journal.PATH).exists()
+        return not is_committing and all(self._read(path) == data for path, data in files.items())
+
+    def _let_commit_end(self, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            raise LockedError(f"{self.folder}: an editor is in the middle of a commit; let it finish, or close it")
+        time.sleep(0.02)
+        if (self.folder / journal.PATH).exists():
+            with suppress(LockedError):  # If no editor is alive the commit never will end, and opening one undoes it.
+                editor.edit(self.folder).close()
+
+    def _read(self, path: str) -> bytes:
+        location = self.git.folder / path
+        with os_errors(location), suppress(FileNotFoundError):
+            return location.read_bytes()
+        return b""
+
+    def _write(self, path: str, data: bytes) -> None:
+        location = self.git.folder / path
+        if data:
+            disk.make_folder(location.parent)
+            disk.write_whole(location, data)
+        else:
+            disk.remove(location)

@@ -1,0 +1,135 @@
+"""Locks on fields, as refs on the remote. docs/teamwork.md is the specification.
+
+The one thing that every git server does is to move refs only from the values that the client names, all or none. So
+a lock is a ref created from nothing, and it is released by deleting it from the value that its holder saw.
+"""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from msgspec import Struct
+
+from streamer.errors import LockedError, NetworkError
+from streamer.formats import field
+from streamer.maps import checkouts
+from streamer.model import paths
+from streamer.model.grid import Cell
+from streamer.storage import disk
+from streamer.team.clone import Clone
+from streamer.team.git import GitError
+
+_SHARED = "refs/streamer/locks"
+_SEEN = "refs/streamer/seen"
+_CLONE_ID = "streamer-clone-id"
+_ATTEMPTS = 3
+_COLUMNS = "refname:lstrip=-1", "objectname", "authoremail:trim", "authordate:iso", "contents:body"
+
+
+class Lock(Struct, frozen=True):
+    cell: Cell
+    oid: str
+    email: str
+    since: str
+    is_ours: bool
+    """Taken in this clone, and by this person: a second clone has other changes, and a copied one another owner."""
+
+    def __str__(self) -> str:
+        return f"field {checkouts.spelled(self.cell)} is checked out by {self.email} since {self.since}"
+
+
+class Locks:
+    """One world's locks on one remote."""
+
+    def __init__(self, clone: Clone, remote: str) -> None:
+        self._clone, self._git, self._remote = clone, clone.git, remote
+        place = paths.fold(clone.prefix).encode(errors="surrogateescape")
+        self._world = hashlib.sha256(place).hexdigest()[:16]
+
+    def fetch(self) -> dict[Cell, Lock]:
+        """Ask the remote. Locks that this clone has lost are noted, so that the editor stops trusting them."""
+        seen = f"{_SEEN}/{self._world}/"
+        self._git.fetch(self._remote, f"+{_SHARED}/{self._world}/*:{seen}*")
+        columns = "".join(f"%({column})%00" for column in _COLUMNS)
+        locks = {}
+        for row in self._git.run("for-each-ref", f"--format={columns}", seen).split(b"\0\n")[:-1]:
+            name, oid, email, since, body = row.decode(errors="replace").split("\0")
+            if cell := field.field_named(f"{name}.field"):
+                is_ours = f"Clone: {self._clone_id}" in body and email == self._email
+                locks[cell] = Lock(cell, oid, email, since, is_ours)
+        record, ours = checkouts.read_record(self._clone.folder), set(held(locks))
+        lost = record.lost | record.held - ours
+        checkouts.write_record(self._clone.folder, checkouts.Record(record.held & ours, lost))
+        return locks
+
+    def take(self, cells: Collection[Cell]) -> list[Lock]:
+        """Lock all these fields or none. Returns the locks that this clone did not have before."""
+        locks = self.fetch()
+        before = held(locks)
+        failures: list[NetworkError] = []
+        while True:
+            self._refuse_taken(cells, locks)
+            if not (free := [cell for cell in cells if cell not in locks]):
+                return [locks[cell] for cell in cells if cell not in before]
+            if len(failures) == _ATTEMPTS:
+                raise failures[-1]
+            try:
+                return self._create(free)
+            except NetworkError as error:
+                # Who won is for the remote to say. Two pushes can stop each other, and a reply can get lost.
+                failures.append(error)
+                locks = self.fetch()
+
+    def release(self, locks: Iterable[Lock], *, pushing: str | None = None) -> None:
+        """Remove these very locks, and push a refspec, in one step. If one was broken, nothing happens."""
+        leases = {self._ref(lock.cell): lock.oid for lock in locks}
+        if refspecs := [*filter(None, [pushing]), *(f":{ref}" for ref in leases)]:
+            self._push(leases, refspecs, run_hook=pushing is not None)
+
+    def _create(self, cells: Sequence[Cell]) -> list[Lock]:
+        world = self._clone.prefix.rstrip("/") or "."
+        body = f"World: {world}\nClone: {self._clone_id}\nNonce: {secrets.token_hex(8)}"
+        author = {"GIT_AUTHOR_EMAIL": self._email}  # Asking for it first gives the better message when there is none.
+        message = os.fsencode(f"Check out {checkouts.named(cells)}\n\n{body}\n")
+        commit = self._git.text("commit-tree", self._git.tree_of(None), stdin=message, env=author)
+        refs = [self._ref(cell) for cell in sorted(cells)]
+        self._push(dict.fromkeys(refs, ""), [f"{commit}:{ref}" for ref in refs], run_hook=False)
+        return [Lock(cell, commit, self._email, "now", is_ours=True) for cell in cells]
+
+    def _push(self, leases: dict[str, str], refspecs: Sequence[str], *, run_hook: bool) -> None:
+        options = ["--quiet", "--atomic", "--no-follow-tags", "--verify" if run_hook else "--no-verify"]
+        options += [f"--force-with-lease={ref}:{oid}" for ref, oid in leases.items()]
+        self._git.talk("push", options, self._remote, refspecs)
+
+    def _refuse_taken(self, cells: Collection[Cell], locks: dict[Cell, Lock]) -> None:
+        if taken := [locks[cell] for cell in sorted(cells) if cell in locks and not locks[cell].is_ours]:
+            holders = "; ".join(f"{lock}{', in another clone' * (lock.email == self._email)}" for lock in taken)
+            command = checkouts.hint("break", self._clone.folder, [lock.cell for lock in taken])
+            raise LockedError(f"{holders}; if that was forgotten, run {command}")
+
+    def _ref(self, cell: Cell) -> str:
+        return f"{_SHARED}/{self._world}/{cell[0]}_{cell[1]}"
+
+    @cached_property
+    def _email(self) -> str:
+        try:
+            identity = self._git.run("var", "GIT_AUTHOR_IDENT").decode(errors="replace")
+        except GitError:
+            identity = ""
+        if not (email := identity.partition("<")[2].partition(">")[0]):
+            raise GitError("a lock names its holder; set `git config user.name` and `git config user.email` first")
+        return email
+
+    @cached_property
+    def _clone_id(self) -> str:
+        """Kept with git's own files, where neither `git clean` nor moving the clone loses it."""
+        location = self._clone.git_folder / _CLONE_ID
+        if not location.exists():
+            disk.write_whole(location, secrets.token_hex(16).encode())
+        return location.read_text("ascii", "replace")
+
+
+def held(locks: dict[Cell, Lock]) -> dict[Cell, Lock]:
+    return {cell: lock for cell, lock in locks.items() if lock.is_ours}
