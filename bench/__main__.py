@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ["windows", "packs", "web", "flights"]
+NAMES = ["windows", "packs", "web", "flights", "editing", "reload"]
 
 print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n")
 print("| Measure | Ours | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")

@@ -29,6 +29,7 @@ from streamer.model.events import (
 )
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey, SceneKey
 from streamer.model.nodes import Node
+from streamer.overlay.ground import Region
 from streamer.packs.pack import Pack
 from streamer.runtime.decoders import AssetFile
 from streamer.runtime.opening import open, open_async
@@ -69,6 +70,7 @@ __all__ = [
     "Raster",
     "Records",
     "Rect",
+    "Region",
     "Scene",
     "SceneKey",
     "Stats",

@@ -75,7 +75,7 @@ class Game:
             assert not self._users[key], f"{key} left before its nodes or children"
             for field in set(event.__struct_fields__) - {"key", "replaced"}:
                 assert getattr(event, field) is getattr(loaded, field)
-            if event.replaced and not isinstance(key, streamer.AssetKey):
+            if event.replaced:
                 self._owed.add(key)
         if isinstance(key, streamer.NodeKey):
             for used in filter(None, (event.node.parent, event.asset_key)):

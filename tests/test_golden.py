@@ -48,3 +48,16 @@ def test_a_built_world_opens_and_takes_its_patch(play, command, tmp_path, name, 
         command("pack", "apply", "w.pak", GOLDEN / "world-1.patch", *(["--key-file", "key"] if key else []))
         assert vfs.read("long.txt") == b"over one segment\n" * 70_000 + b"and patched"
         check_world(vfs, play)
+
+
+def test_a_saved_game_opens(play, tmp_path):
+    game = play(GOLDEN / "world-1.pak", save=shutil.copytree(GOLDEN / "save-1", tmp_path / "save"))
+    game.watch(0, 0, 50)
+    game.settle()
+    plants, table = (
+        game.shown[streamer.ChunkKey("plants", 0, 0)].chunk,
+        game.shown[streamer.NodeKey("objects", "table")],
+    )
+    assert game.shown[streamer.ChunkKey("height", 0, 0)].value[1, :2].tolist() == [7, 500]
+    assert plants.block(3, 1) is None and plants.block(5, 1).tolist() == [(1, 2, 3)]
+    assert (table.node.position, table.node.rotation) == ((20, 0, 20), (0, 90, 0)) and "flag" in game.names()

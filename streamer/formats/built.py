@@ -1,26 +1,26 @@
 """Where a built world keeps its map and its split scenes inside a pack, and the small records that describe them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, TypeAlias
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from streamer.errors import CorruptDataError
 from streamer.formats import field, frames
 from streamer.formats.scene_pages import PageId
 from streamer.model import paths
 from streamer.model.channels import Raster
-from streamer.model.grid import Cell
-from streamer.model.node_table import NUMBERS, NodeTable
+from streamer.model.grid import Array, Cell
 
 FOLDER = ".built"
 MAP_FOLDER = f"{FOLDER}/map"
 
 _REGION_FIELDS = 4  # A region is one folder, and so about one leaf of the pack's index.
+_SHARD_NAMES = 4096
 _HEAD_NAME = re.compile(r"(-?[0-9]+)_(-?[0-9]+)")
 _HEAD = frames.Signature("built field", b"\x89WSBFD\r\n")
 _SCENE = frames.Signature("built scene", b"\x89WSBSC\r\n")
@@ -46,19 +46,9 @@ Head: TypeAlias = dict[str, BuiltLayer]
 class SceneIndex(Struct, frozen=True):
     files: list[tuple[str, bytes]]
     """The scene files that it was made from, with their content ids. If one differs now, it is out of date."""
-    pages: list[tuple[tuple[int, int, int, int], tuple[float, float, float, float], bytes]]
-    """Each page's id, ground and content id."""
-
-
-class _Page(Struct, frozen=True, array_like=True):
-    names: tuple[str, ...]
-    paths: tuple[str | None, ...]
-    sources: bytes
-    includes: bytes
-    parents: bytes
-    numbers: bytes
-    properties: tuple[str, ...]
-    scripts: tuple[str, ...]
+    pages: list[tuple[Annotated[PageId, Meta(min_length=4, max_length=4)], tuple[float, float, float, float], bytes]]
+    """Each page's place, ground and content id."""
+    name_shards: Annotated[int, Meta(ge=1)]
 
 
 def head_path(cell: Cell) -> str:
@@ -106,7 +96,7 @@ def decode_head(data: bytes, name: str) -> Head:
 
 
 def scene_path(scene: str, page: PageId | None = None) -> str:
-    name = "index" if page is None else "_".join(map(str, page))
+    name = "index" if page is None else "_".join(map(str, page[:4]))
     return f"{FOLDER}/scenes/{xxh3_64_hexdigest(paths.fold(scene).encode())}/{name}"
 
 
@@ -118,40 +108,26 @@ def decode_scene(data: bytes, name: str) -> SceneIndex:
     return frames.unpack(_SCENE.unseal(data, name), SceneIndex, name)
 
 
-def encode_page(nodes: NodeTable) -> bytes:
-    numbered = {path: number for number, path in enumerate(dict.fromkeys(nodes.sources))}
-    page = _Page(
-        nodes.names,
-        tuple(numbered),
-        np.array([numbered[path] for path in nodes.sources], "<u4").tobytes(),
-        nodes.includes.tobytes(),
-        nodes.parents.astype("<i4").tobytes(),
-        nodes.numbers.T.astype("<f8").tobytes(),
-        nodes.properties,
-        nodes.scripts,
-    )
-    return msgspec.msgpack.encode(page)
+def names_path(scene: str, shard: int) -> str:
+    return f"{scene_path(scene)}_names_{shard}"
 
 
-def decode_page(data: bytes, name: str) -> NodeTable:
-    page = frames.unpack(data, _Page, name)
-    count = len(page.names)
-    try:
-        nodes = NodeTable(
-            page.names,
-            tuple(map(page.paths.__getitem__, np.frombuffer(page.sources, "<u4").reshape(count).tolist())),
-            np.frombuffer(page.includes, bool).reshape(count),
-            np.frombuffer(page.parents, "<i4").reshape(count),
-            np.frombuffer(page.numbers, "<f8").reshape(NUMBERS, count).T,
-            page.properties,
-            page.scripts,
-        )
-        if not len(set(page.names)) == len(page.properties) == len(page.scripts) == count > 0:
-            raise ValueError("its columns do not match")
-        if not ((nodes.parents >= -1) & (nodes.parents < np.arange(count))).all():
-            raise ValueError("a node comes before its parent")
-        if any(path is not None and paths.file_path(path) != path for path in page.paths):
-            raise ValueError("it holds an impossible path")
-    except (ValueError, IndexError) as error:
-        raise CorruptDataError(f"{name} is damaged: {error}") from None
-    return nodes
+def name_hash(name: str) -> int:
+    return xxh3_64_intdigest(name.encode()) >> 32
+
+
+def encode_names(pages: Sequence[Sequence[str]]) -> list[bytes]:
+    """Which pages hold each name, in shards. A saved game needs it to find a node that the player moved far away."""
+    rows = [(name_hash(name), number) for number, names in enumerate(pages) for name in names]
+    table, count = np.array(rows, "<u4").reshape(-1, 2), len(rows) // _SHARD_NAMES + 1
+    shards = table[:, 0] % count
+    ends = np.cumsum(np.bincount(shards, minlength=count))
+    return [part.T.tobytes() for part in np.split(table[np.argsort(shards, kind="stable")], ends[:-1])]
+
+
+def decode_names(data: bytes, pages: int, name: str) -> Array:
+    """A row of hashes, and a row of page numbers."""
+    table = np.frombuffer(data, "<u4", len(data) // 8 * 2).reshape(2, -1)
+    if len(data) % 8 or (table[1] >= pages).any():
+        raise CorruptDataError(f"{name} is damaged: it does not fit its scene")
+    return table

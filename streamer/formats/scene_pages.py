@@ -8,21 +8,25 @@ nodes' ancestors, and so stand alone.
 from collections.abc import Iterator
 from typing import TypeAlias
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
+from streamer.errors import CorruptDataError
+from streamer.formats import frames, segments
+from streamer.model import paths
 from streamer.model.grid import FIELD_BLOCKS, Array
-from streamer.model.node_table import NodeTable
+from streamer.model.node_table import NUMBERS, NodeTable
 
 _PAGE_NODES = 2048
 _COARSER = 8
 
-PageId: TypeAlias = tuple[int, int, int, int]
+PageId: TypeAlias = tuple[int, ...]
 
 
 class ScenePage(Struct, frozen=True):
     id: PageId
-    """The grid's level, the square's x and z, and a number among the pages of a crowded square."""
+    """The grid's level, the square's x and z, a number within a crowded square, and a stamp of the contents."""
     ground: tuple[float, float, float, float]
     """The x0, z0, x1 and z1 around its own nodes, in metres."""
     nodes: NodeTable
@@ -43,7 +47,12 @@ def split(nodes: NodeTable, block_size: float) -> Iterator[ScenePage]:
         for number, part in enumerate(_halves(rows, centres)):
             (x0, z0), (x1, z1) = ground[:2, part].min(axis=1).tolist(), ground[2:, part].max(axis=1).tolist()
             level, x, z = squares[:, rows[0]].tolist()
-            yield ScenePage((level, x, z, number), (x0, z0, x1, z1), nodes.with_ancestors(part))
+            page = nodes.with_ancestors(part)
+            yield ScenePage(stamped((level, x, z, number), segments.content_id(encode(page))), (x0, z0, x1, z1), page)
+
+
+def stamped(place: PageId, content_id: bytes) -> PageId:
+    return *place, int.from_bytes(content_id[:7], "little")
 
 
 def _halves(rows: Array, centres: Array) -> Iterator[Array]:
@@ -54,3 +63,53 @@ def _halves(rows: Array, centres: Array) -> Iterator[Array]:
     along = centres[np.ptp(centres[:, rows], axis=1).argmax(), rows]
     for half in np.array_split(rows[np.argsort(along, kind="stable")], 2):
         yield from _halves(half, centres)
+
+
+class _Page(Struct, frozen=True, array_like=True):
+    names: tuple[str, ...]
+    paths: tuple[str | None, ...]
+    sources: bytes
+    includes: bytes
+    parents: bytes
+    numbers: bytes
+    properties: tuple[str, ...]
+    scripts: tuple[str, ...]
+
+
+def encode(nodes: NodeTable) -> bytes:
+    numbered = {path: number for number, path in enumerate(dict.fromkeys(nodes.sources))}
+    page = _Page(
+        nodes.names,
+        tuple(numbered),
+        np.array([numbered[path] for path in nodes.sources], "<u4").tobytes(),
+        nodes.includes.tobytes(),
+        nodes.parents.astype("<i4").tobytes(),
+        nodes.numbers.T.astype("<f8").tobytes(),
+        nodes.properties,
+        nodes.scripts,
+    )
+    return msgspec.msgpack.encode(page)
+
+
+def decode(data: bytes, name: str) -> NodeTable:
+    page = frames.unpack(data, _Page, name)
+    count = len(page.names)
+    try:
+        nodes = NodeTable(
+            page.names,
+            tuple(map(page.paths.__getitem__, np.frombuffer(page.sources, "<u4").reshape(count).tolist())),
+            np.frombuffer(page.includes, bool).reshape(count),
+            np.frombuffer(page.parents, "<i4").reshape(count),
+            np.frombuffer(page.numbers, "<f8").reshape(NUMBERS, count).T,
+            page.properties,
+            page.scripts,
+        )
+        if not len(set(page.names)) == len(page.properties) == len(page.scripts) == count > 0:
+            raise ValueError("its columns do not match")
+        if not ((nodes.parents >= -1) & (nodes.parents < np.arange(count))).all():
+            raise ValueError("a node comes before its parent")
+        if any(path is not None and paths.file_path(path) != path for path in page.paths):
+            raise ValueError("it holds an impossible path")
+    except (ValueError, IndexError) as error:
+        raise CorruptDataError(f"{name} is damaged: {error}") from None
+    return nodes

@@ -157,18 +157,21 @@ def _write_scene(pack: PackWriter, files: Files, path: str, block_size: float, w
             raise error
         warnings.append(f"{path}: broken Source: {error}")
     users: dict[str, str] = {}
-    index = built.SceneIndex(list(ids.items()), [])
-    for page in sorted(
-        scene_pages.split(tree.nodes, block_size), key=lambda page: (page.id[0], grid.hilbert_index(page.id[1:3]))
-    ):
+    pages = list(scene_pages.split(tree.nodes, block_size))
+    pages.sort(key=lambda page: (page.id[0], grid.hilbert_index(page.id[1:3])))
+    for page in pages:
         for asset, name in zip(page.nodes.assets(), page.nodes.names, strict=True):
             if asset is not None:
                 users.setdefault(asset, name)
-        if not tree.errors:  # Otherwise a game parses the scene itself, and so reports what is missing.
-            pack.write(built.scene_path(path, page.id), data := built.encode_page(page.nodes))
-            index.pages.append((page.id, page.ground, segments.content_id(data)))
-    if not tree.errors:
-        pack.write(built.scene_path(path), built.encode_scene(index))
+    if not tree.errors:  # Otherwise a game parses the scene itself, and so reports what is missing.
+        listed = []
+        for page in pages:
+            pack.write(built.scene_path(path, page.id), data := scene_pages.encode(page.nodes))
+            listed.append((page.id[:4], page.ground, segments.content_id(data)))
+        shards = built.encode_names([page.nodes.names for page in pages])
+        pack.write(built.scene_path(path), built.encode_scene(built.SceneIndex(list(ids.items()), listed, len(shards))))
+        for number, shard in enumerate(shards):
+            pack.write(built.names_path(path, number), shard)
     missing = [asset for asset in users if files.find(asset) is None]
     warnings += [f'{path}: node "{users[asset]}": broken Source: there is no file "{asset}"' for asset in missing]
     return [*users, *ids]

@@ -14,14 +14,14 @@ from streamer.model.channels import Raster, Scene, Stored, field_chunks
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Array, Cell
 from streamer.vfs.files import Files, MountFiles
-from streamer.vfs.mounts import Mount
+from streamer.vfs.volume import Volume
 from streamer.vfs.web_volumes import WebFolder
 
 
 class MountedStore(Store):
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._stores: dict[Mount, tuple[FieldStore, BuiltStore]] = {}
+        self._stores: dict[Volume, tuple[FieldStore, BuiltStore]] = {}
 
     def manifest(self) -> Manifest | None:
         """None if there is no world.json."""
@@ -75,10 +75,10 @@ class MountedStore(Store):
         return super().read_samples(channel, sx, sz, width, depth)
 
     def _by_mount(self) -> list[tuple[FieldStore, BuiltStore]]:
-        stores, mounts = self._stores, self._files.mounts()
-        if tuple(stores) != mounts:
-            views = {mount: MountFiles(self._files, mount) for mount in mounts}
-            stores = {mount: stores.get(mount) or (FieldStore(view), BuiltStore(view)) for mount, view in views.items()}
+        stores, mounts = self._stores, {mount._volume: mount for mount in self._files.mounts()}
+        if list(stores) != list(mounts):
+            views = {volume: MountFiles(self._files, mount) for volume, mount in mounts.items()}
+            stores = {each: stores.get(each) or (FieldStore(view), BuiltStore(view)) for each, view in views.items()}
             self._stores = stores
         return list(stores.values())
 

@@ -25,6 +25,7 @@ from streamer.planning.table import (
     NOTHING,
     READY,
     RESTING,
+    SILENT,
 )
 from streamer.planning.view import View
 
@@ -69,6 +70,10 @@ class Delivery:
             if lane.role is Role.PRELOAD:  # No Loaded will come to clear them.
                 failed = failed[table.stage[failed] != READY]
             failures |= {slot: self._reports[slot] for slot in failed.tolist()}
+        for key, failure in self.changes.failures.items():
+            slot = table.slots.get(key, -1)
+            if any(slot in lane.wanted for lane in view.lanes) and table.stage[slot] in (READY, SILENT):
+                failures[slot] = failure
         return [*failures.values(), view.shortfall] if view.shortfall else [*failures.values()]
 
     def has_event(self) -> bool:
@@ -177,7 +182,7 @@ class Delivery:
             self.handover.mark_loaded(slots)
             self.handover.send_whole(self.handover.loads(slots))
         else:
-            key = self._view_of[lane].owner if lane.is_download else _public(table.keys[first])
+            key = self._view_of[lane].owner if lane.is_download else _public(table.labels[first])
             table.told[first] = FAILURE
             self._reports[first] = LoadFailed(key, table.errors[first], bool(table.stage[first] == FAILING))
             self.handover.send_whole([self._reports[first]])

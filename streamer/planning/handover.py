@@ -65,6 +65,8 @@ class Handover:
         table = self._table
         table.told[slots] = LOADED
         if len(nodes := slots[table.kind[slots] == NODE]):
+            for slot in nodes[table.outdated[nodes]].tolist() if table.has_versions else ():
+                table.contents[slot], table.outdated[slot] = None, False
             assets = table.asset[nodes]
             table.shown_parent[nodes] = table.parent[nodes]
             table.shown_asset[nodes] = np.where(table.told[assets] == LOADED, assets, 0)
@@ -89,7 +91,7 @@ class Handover:
         return bool(missing)
 
     def loads(self, slots: Array) -> list[Event]:
-        keys, contents, values = self._table.keys, self._table.contents, self._table.values
+        keys, contents, values = self._table.labels, self._table.contents, self._table.values
         return [
             NodeLoaded(keys[slot], contents[slot], values[asset], keys[asset])
             if kind == NODE
@@ -100,7 +102,7 @@ class Handover:
         ]
 
     def unloads(self, slots: Array, *, replaced: bool) -> list[Event]:
-        keys, contents, values = self._table.keys, self._table.contents, self._table.values
+        keys, contents, values = self._table.labels, self._table.contents, self._table.values
         return [
             NodeUnloaded(keys[slot], contents[slot], values[asset], keys[asset], replaced)
             if kind == NODE
@@ -128,3 +130,5 @@ class Handover:
         self._plan.leaving.extendleft(slots[sent:][::-1].tolist())
         table.told[gone] = NOTHING
         self.count_users(gone, -1)
+        if len(useless := gone[table.outdated[gone]]):
+            self._plan.memory.drop(useless)

@@ -109,6 +109,12 @@ class Lane:
         self.wanted, self.ranks = slots[places], ranks[places]
         self.kept = slots[ranks <= _KEPT] if self.role is Role.DELIVER else NO_SLOTS
 
+    def would_keep(self, boxes: Array) -> Mask:
+        near = np.zeros(boxes.shape[1], bool)
+        for footprint in self._footprints[:1]:
+            near |= footprint.excess(boxes) <= footprint.keep_margin
+        return near
+
     def reconsider(self) -> None:
         """Forget what was worked out from the table."""
         self._settled, self._checked_version, self.due = False, -1, NO_SLOTS

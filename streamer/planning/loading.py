@@ -142,13 +142,14 @@ class Loading:
         self._reads[batch.stream] -= 1
         plan.refresh(())
         is_page = table.kind[batch.slots[0]] == PAGE
-        if is_page:
-            wanted = [True] * len(answers)
-        else:
-            mask = (table.wants[batch.slots] > 0) & ~table.refused[batch.slots]
-            plan.memory.drop(batch.slots[~mask])
-            wanted = mask.tolist()
-        for slot, key, answer, is_wanted in zip(batch.slots.tolist(), batch.keys, answers, wanted, strict=True):
+        wanted = ~table.outdated[batch.slots]
+        if not is_page:
+            wanted &= (table.wants[batch.slots] > 0) & ~table.refused[batch.slots]
+        if not wanted.all():
+            self._give_up(batch.slots[~wanted])
+        for slot, key, answer, is_wanted in zip(
+            batch.slots.tolist(), batch.keys, answers, wanted.tolist(), strict=True
+        ):
             if not is_wanted:
                 continue
             if isinstance(answer, Content):
@@ -186,7 +187,7 @@ class Loading:
         plan, table, slot = self._plan, self._table, job.slot
         self._decodes[job.stream] -= 1
         plan.refresh(())
-        if not table.wants[slot]:
+        if not table.wants[slot] or table.outdated[slot]:
             self._give_up(np.array([slot]))
         elif isinstance(result, StreamerError):
             self._fail(slot, result, now)

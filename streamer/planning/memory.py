@@ -52,7 +52,7 @@ class Memory:
     def drop(self, slots: Array) -> None:
         table = self._table
         self.held_bytes -= int(table.size[slots].sum())
-        table.stage[slots] = ABSENT
+        table.stage[slots], table.outdated[slots] = ABSENT, False
         for slot in slots.tolist():
             table.contents[slot] = table.values[slot] = None
 

@@ -10,7 +10,22 @@ from streamer.planning.footprint import Footprint
 from streamer.planning.lane import Lane, Role
 from streamer.planning.memory import Memory
 from streamer.planning.rota import Rota
-from streamer.planning.table import BROKEN, LOADED, NO_SLOTS, NOTHING, PAGE, READING, READY, SILENT, Page, Table
+from streamer.planning.table import (
+    ABSENT,
+    ASSET,
+    BROKEN,
+    CHUNK,
+    DECODING,
+    LOADED,
+    NO_SLOTS,
+    NOTHING,
+    PAGE,
+    READING,
+    READY,
+    SILENT,
+    Page,
+    Table,
+)
 
 _IDLE_SLOTS = 16384  # Of pages that nothing needs, kept in case a window comes back.
 _SWEEP_SLOTS = 2048  # At a time, to stay within a frame.
@@ -85,10 +100,28 @@ class Plan:
     def notice_sizes(self) -> None:
         self._ration_due = True
 
-    def notice_pages(self, slots: set[int]) -> None:
+    def notice_pages(self, slots: set[int], *, at_once: bool = False) -> None:
         for lane in self.lanes:
-            if lane.notice_pages(slots):
+            if lane.notice_pages(slots) or (at_once and not slots.isdisjoint(lane.candidates.pages)):
                 self._stale_lanes.setdefault(lane, False)
+        self.is_urgent |= at_once and bool(self._stale_lanes)
+        self.news |= at_once
+
+    def outdate(self, slots: Array) -> None:
+        """Forget what was read of these, or is being read. The game holds none of them."""
+        table = self.table
+        stage, kind = table.stage[slots], table.kind[slots]
+        for slot in slots[(kind == ASSET) & (stage == READY)].tolist():
+            table.revise(slot)
+        table.outdated[slots[(stage == READING) | (stage == DECODING)]] = True
+        self.memory.drop(slots[self.memory.is_droppable(slots)])
+        finished = slots[stage > READY]
+        table.stage[finished], table.measured[slots] = ABSENT, False
+        table.told[finished[table.kind[finished] != CHUNK]] = NOTHING  # Its own file changed, so a failure is news.
+        for slot in finished.tolist():
+            table.contents[slot] = None
+        if (stage != ABSENT).any():
+            self.stir()
 
     def sweep(self) -> None:
         """Free the slots of ground left long ago, so that the table does not grow with the length of a flight."""

@@ -1,10 +1,12 @@
 """What the plan asks a reader for, and what comes back."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from streamer.errors import StreamerError
+from streamer.model.channels import Channel, Scene
 from streamer.model.grid import Array
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey
 from streamer.model.node_table import NodeTable
@@ -48,6 +50,23 @@ class ParcelKey(Struct, frozen=True, gc=False):
     number: int
 
 
+class WatchKey(Struct, frozen=True, gc=False):
+    """Asks for the next `Notice`, however long that takes."""
+
+
+class RescanKey(Struct, frozen=True, gc=False):
+    """Asks for a scene's survey as it is now, rather than as it was first read."""
+
+    channel: str
+
+
+class FindKey(Struct, frozen=True, gc=False):
+    """Asks which of a scene's pages hold these nodes."""
+
+    channel: str
+    names: tuple[str, ...]
+
+
 class Link(Struct, frozen=True):
     """How a reader is best asked."""
 
@@ -59,7 +78,7 @@ class Link(Struct, frozen=True):
 
 RootKey: TypeAlias = SurveyKey | HoldKey | DownloadKey
 ItemKey: TypeAlias = ChunkKey | NodeKey | AssetKey
-Key: TypeAlias = ItemKey | RootKey | PageKey | ParcelKey
+Key: TypeAlias = ItemKey | RootKey | PageKey | ParcelKey | WatchKey | RescanKey | FindKey
 
 
 class Survey(Struct, frozen=True):
@@ -91,5 +110,32 @@ class Content(Struct, frozen=True, gc=False):
     size_bytes: int
 
 
-Answer: TypeAlias = Survey | Listing | Content | StreamerError | None
+Ground: TypeAlias = tuple[str, int, int, int, int]
+"""A channel, and cx0, cz0, cx1 and cz1."""
+
+
+class Notice(Struct):
+    """What may have changed."""
+
+    ground: list[Ground] = []
+    scenes: list[str] = []
+    files: list[str] = []
+    all_files: bool = False
+
+    @classmethod
+    def of_everything(cls, channels: Mapping[str, Channel]) -> "Notice":
+        scenes, far = [name for name, channel in channels.items() if isinstance(channel, Scene)], 2**62
+        return cls([(name, -far, -far, far, far) for name in channels if name not in scenes], scenes, [], True)
+
+    def __bool__(self) -> bool:
+        return bool(self.ground or self.scenes or self.files or self.all_files)
+
+    def extend(self, other: "Notice") -> None:
+        self.ground += other.ground
+        self.scenes += other.scenes
+        self.files += other.files
+        self.all_files |= other.all_files
+
+
+Answer: TypeAlias = Notice | Survey | Listing | Content | StreamerError | None
 """None means that there is nothing there."""

@@ -45,6 +45,7 @@ _COLUMNS: Final = {
     "told": np.uint8,
     "refused": bool,
     "measured": bool,
+    "outdated": bool,
     "size": np.int64,
     "wants": np.int32,
     "keeps": np.int32,
@@ -80,6 +81,8 @@ class Table:
     """Wanted, but there is no room for it."""
     measured: Mask
     """Its size is known from decoding it, and not estimated."""
+    outdated: Mask
+    """It changed after its reading began, or for a node, after it was made. What is there must not be used again."""
     size: Array
     wants: Array
     """How many lanes want it in memory."""
@@ -101,6 +104,8 @@ class Table:
             setattr(self, name, np.zeros(1, dtype))
         self.told[0], self.stage[0] = LOADED, SILENT
         self.keys: list[Any] = [None]
+        self.labels: list[Any] = [None]
+        """The keys that the game knows, which for assets have a revision."""
         self.contents: list[Any] = [None]
         """What was read: a Page, Survey, Chunk, Node or an asset's bytes."""
         self.values: list[Any] = [None]
@@ -111,6 +116,10 @@ class Table:
         self.slots: dict[Key, int] = {}
         self.version = 0
         """Goes up whenever an item may have become finished."""
+        self.has_versions = False
+        """Whether a scene has changed, so that a page may tell of a known node anew."""
+        self.changed_nodes: list[int] = []
+        self._revisions: dict[Key, AssetKey] = {}
         self._free: list[int] = []
 
     def intern(self, keys: list[Any]) -> Array:
@@ -122,7 +131,9 @@ class Table:
             taken, self._free[-len(fresh) :] = self._free[: -len(fresh) - 1 : -1], []
             self.slots.update(zip(fresh, taken, strict=True))
             for slot, key in zip(taken, fresh, strict=True):
-                self.keys[slot] = key
+                self.keys[slot] = self.labels[slot] = key
+            for key in self._revisions.keys() & fresh if self._revisions else ():
+                self.labels[self.slots[key]] = self._revisions[key]
             self.kind[taken] = [_KINDS.get(type(key), PAGE) for key in fresh]
             if len(fresh) == len(keys):
                 return np.array(taken, np.intp)
@@ -140,6 +151,10 @@ class Table:
         self.row[nodes] = np.arange(len(nodes))
         for slot in nodes.tolist():
             self.homes[slot] = listing.nodes
+        for row, slot in enumerate(nodes.tolist()) if self.has_versions else ():
+            if (known := self.contents[slot]) is not None:
+                self.outdated[slot] = is_changed = listing.nodes.node(known.key, row) != known
+                self.changed_nodes += [slot] * is_changed
         depths = np.zeros(len(slots), np.uint8)
         depths[: len(nodes)] = listing.nodes.depths() + 1
         return Page(slots, listing.boxes, listing.box_of, np.delete(nodes, parents[parents >= 0]), depths)
@@ -150,10 +165,24 @@ class Table:
         keys, contents, values, homes, listed = self.keys, self.contents, self.values, self.homes, slots.tolist()
         for slot in listed:
             del self.slots[keys[slot]]
-            keys[slot] = contents[slot] = values[slot] = homes[slot] = None
+            keys[slot] = self.labels[slot] = contents[slot] = values[slot] = homes[slot] = None
         for slot in self.errors.keys() & listed:
             self.forget_failure(slot)
         self._free += listed
+
+    def revise(self, slot: int) -> None:
+        label = self.labels[slot]
+        self.labels[slot] = self._revisions[self.keys[slot]] = AssetKey(label.path, label.revision + 1)
+
+    def retire(self, slot: int) -> int:
+        """Give a loaded asset its next revision, and return a new slot with the old one and its users."""
+        former = self.intern([(self.labels[slot], "former")]).item()
+        for column in (self.kind, self.stage, self.told, self.size, self.users, self.values, self.labels):
+            column[former] = column[slot]
+        self.shown_asset[self.shown_asset == slot] = former
+        self.size[slot], self.users[slot], self.outdated[former] = 0, 0, True
+        self.revise(slot)
+        return int(former)
 
     def forget_failure(self, slot: int) -> None:
         self.errors.pop(slot, None)
@@ -173,7 +202,7 @@ class Table:
         extra = max(old // 2, 1024)
         for name, dtype in _COLUMNS.items():
             setattr(self, name, np.concatenate([getattr(self, name), np.zeros(extra, dtype)]))
-        for column in (self.keys, self.contents, self.values, self.homes):
+        for column in (self.keys, self.labels, self.contents, self.values, self.homes):
             column += [None] * extra
         self._free[:0] = range(old + extra - 1, old - 1, -1)
 

@@ -80,7 +80,7 @@ def _give_way() -> None:
     """With few cores, a frame matters more than a download. Windows is told so when the process is made."""
     with suppress(OSError):
         if sys.platform != "win32":
-            os.nice(10)
+            os.nice(5)
         if sys.platform == "linux":  # Or each time we wake, we would push the game off its core.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 

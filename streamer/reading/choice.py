@@ -42,4 +42,4 @@ def _is_heavy(source: disk.Location | Sequence[disk.Location], order: Order) -> 
     if any(map(addresses.is_url, mounts.listed(source))):
         return True
     with ExitStack() as cleanup:
-        return open_reader(source, replace(order, compact=False), cleanup).has_large_scene()
+        return open_reader(source, replace(order, compact=False, watch=False), cleanup).has_large_scene()

@@ -19,7 +19,7 @@ from typing import Any
 from streamer.errors import StreamerError, passing
 from streamer.formats import manifest
 from streamer.model.channels import Scene
-from streamer.planning.requests import Answer, Key
+from streamer.planning.requests import Answer, Key, Notice, WatchKey
 from streamer.reading import wire
 from streamer.reading.map_source import ChunkMaker
 from streamer.reading.reader import Order
@@ -114,6 +114,7 @@ class ProcessReader:
         self._is_closed = False
         self._earlier_counts = 0, 0
         started = self._launch()
+        self._watched = self._child
         self._start = wire.Start(self._start.sources, order, started.builds)
         self.manifest, self.link = manifest.decode(started.manifest, manifest.PATH), started.link
         self._makers = {
@@ -128,6 +129,9 @@ class ProcessReader:
                 child, number = self._living(), next(self._numbers)
             except StreamerError as error:
                 return [passing(error)] * len(keys)
+            if keys == [WatchKey()] and child is not self._watched:  # What the last one knew of the files is lost.
+                self._watched = child
+                return [Notice.of_everything(self.manifest.channels)]
             ask = wire.Ask(number, wire.pack_keys(keys), errands.current().is_retried)
             if (reply := child.call(number, ask, partial(child.send, wire.Cancel(number)))) is not None:
                 with self._turn:  # Or all would wake together, and together run on into the next frame.

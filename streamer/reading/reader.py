@@ -21,18 +21,23 @@ from streamer.planning.requests import (
     Answer,
     Content,
     DownloadKey,
+    FindKey,
     HoldKey,
     Key,
     Link,
     Listing,
     PageKey,
     ParcelKey,
+    RescanKey,
     SurveyKey,
+    WatchKey,
 )
 from streamer.reading.downloads import Downloads
+from streamer.reading.listings import NOWHERE
 from streamer.reading.map_source import MapSource
-from streamer.reading.scene_source import NOWHERE, AssetNames, SceneSource
+from streamer.reading.scene_source import AssetNames, SceneSource
 from streamer.reading.upkeep import Upkeep
+from streamer.reading.watching import Watcher
 from streamer.vfs import mounts
 from streamer.vfs.files import Files
 from streamer.vfs.web_volumes import WebFolder
@@ -63,6 +68,7 @@ class Order(Struct, frozen=True):
     cache: bytes | None = None
     cache_limit_bytes: float = DEFAULT_LIMIT_BYTES
     compact: bool = False
+    watch: bool = False
 
     def web(self) -> Web:
         return Web(None if self.cache is None else os.fsdecode(self.cache), self.cache_limit_bytes)
@@ -81,7 +87,23 @@ def open_reader(
     reader = LocalReader(files, None if order.scene is None else Scene(SCENE_CHANNEL, order.scene))
     if order.compact:
         cleanup.callback(Upkeep(files, pause).close)
+    if order.watch:
+        cleanup.callback(reader.start_watching().close)
     return reader
+
+
+def answer_by_kind(keys: Sequence[Key], answer_alike: Callable[[list[Any]], Sequence[Answer]]) -> list[Answer]:
+    """Keys of one type and channel are answered together. An error that is raised answers them all."""
+    groups: dict[tuple[type, str | None], list[Any]] = {}
+    for key in keys:
+        groups.setdefault((type(key), getattr(key, "channel", None)), []).append(key)
+    answers: dict[Key, Answer] = {}
+    for group in groups.values():
+        try:
+            answers.update(zip(group, answer_alike(group), strict=True))
+        except StreamerError as error:
+            answers.update(dict.fromkeys(group, error))
+    return [detached(each) if isinstance(each := answers[key], StreamerError) else each for key in keys]
 
 
 def read_file(reader: Reader, path: str) -> bytes:
@@ -108,34 +130,29 @@ class LocalReader:
             else:
                 self._maps[name] = MapSource(store, channel, self.manifest.block_size)
         self._downloads = Downloads(files, self._scenes)
+        self._watcher: Watcher | None = None
+
+    def start_watching(self) -> Watcher:
+        self._watcher = Watcher(self.files, self.manifest.channels, self._scenes)
+        return self._watcher
 
     def has_large_scene(self) -> bool:
         return sum(scene.bytes_to_parse() for scene in self._scenes.values()) > _LARGE_SCENE_BYTES
 
     def answer(self, keys: Sequence[Key]) -> Sequence[Answer]:
+        if self._watcher is not None and keys == [WatchKey()]:
+            return [self._watcher.next_notice()]
         # Threads that trade the GIL at every system call take over twice the time of the same work done in turn.
         # The turn is only a courtesy, so that a read that hangs holds up no other.
         has_turn = not self.files.is_remote() and self._turn.acquire(timeout=_TURN_S)
         try:
-            return self._answer(keys)
+            return answer_by_kind(keys, self._answer_alike)
         finally:
             if has_turn:
                 self._turn.release()
 
     def counts(self) -> tuple[int, int]:
         return self.files.reads, self.files.bytes_read
-
-    def _answer(self, keys: Sequence[Key]) -> Sequence[Answer]:
-        groups: dict[tuple[type, str | None], list[Any]] = {}
-        for key in keys:
-            groups.setdefault((type(key), getattr(key, "channel", None)), []).append(key)
-        answers: dict[Key, Answer] = {}
-        for group in groups.values():
-            try:
-                answers.update(zip(group, self._answer_alike(group), strict=True))
-            except StreamerError as error:
-                answers.update(dict.fromkeys(group, error))
-        return [detached(each) if isinstance(each := answers[key], StreamerError) else each for key in keys]
 
     def _answer_alike(self, keys: list[Any]) -> Sequence[Answer]:
         match keys[0]:
@@ -150,6 +167,10 @@ class LocalReader:
                 return [self._source(channel).survey()]
             case PageKey(channel):
                 return self._source(channel).listings([key.id for key in keys])
+            case RescanKey(channel):
+                return [self._scenes[channel].rescan()]
+            case FindKey(channel):
+                return [self._scenes[channel].homes(key.names) for key in keys]
             case DownloadKey():
                 return list(map(self._downloads.survey, keys))
             case ParcelKey():
@@ -165,7 +186,7 @@ class LocalReader:
 
     def _asset(self, path: str) -> Answer:
         try:
-            data = self.files.read(path, limits.ASSET_BYTES)
+            data = self._watcher.read(path) if self._watcher else self.files.read(path, limits.ASSET_BYTES)
         except StreamerError as error:
             return error
         return Content(data, len(data))

@@ -1,29 +1,25 @@
 """A scene channel, as the pages that the plan asks for."""
 
-import itertools
 import math
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
 
-from streamer.errors import NotFoundError, StreamerError
-from streamer.formats import built, scene_pages, scene_tree
+from streamer.errors import CorruptDataError, NotFoundError, StreamerError, detached, is_passing
+from streamer.formats import built, frames, scene_pages, scene_tree
+from streamer.formats.scene_pages import PageId
 from streamer.model import limits, paths
 from streamer.model.channels import Scene
-from streamer.model.grid import Array
-from streamer.model.keys import AssetKey, NodeKey
+from streamer.model.keys import AssetKey
 from streamer.model.node_table import NodeTable
-from streamer.planning.requests import Answer, ItemKey, Listing, Survey
+from streamer.planning.requests import Answer, Survey
+from streamer.reading.listings import Lister
 from streamer.vfs.files import Files, MountFiles
 
-NOWHERE = np.full((4, 1), 1e50)
-"""An asset's box. It is wanted through its nodes."""
-
-_NODE_BYTES = 1024  # A Node, its key, and the tuples and floats inside it.
 _ALL_GROUND = (-math.inf, -math.inf, math.inf, math.inf)
 
 
@@ -56,16 +52,24 @@ class _BuiltPage(Struct, frozen=True):
     files: MountFiles
     path: str
     content_id: bytes
+    name_shards: int
 
     def read(self) -> NodeTable:
         entry = self.files.find(self.path)
         # Pages of two versions of a scene could disagree about a node, and show it twice or never.
         if entry is None or entry.stamp != self.content_id:
-            raise NotFoundError(f"{self.files.name}: this part of a scene was replaced; open the world again to see it")
-        return built.decode_page(self.files.read(entry, limits.SCENE_BYTES), entry.location)
+            raise NotFoundError(
+                f"{self.files.name}: this part of a scene was replaced; open the world again, or with watch=True"
+            )
+        return scene_pages.decode(self.files.read(entry, limits.SCENE_BYTES), entry.location)
 
 
-_Pages: TypeAlias = list[tuple[tuple[int, ...], tuple[float, ...], NodeTable | _BuiltPage | StreamerError]]
+_Pages: TypeAlias = list[tuple[PageId, tuple[float, ...], NodeTable | _BuiltPage | StreamerError]]
+
+
+class _Version(Struct, frozen=True):
+    survey: Survey
+    pages: dict[PageId, NodeTable | _BuiltPage | StreamerError]
 
 
 class SceneSource:
@@ -73,31 +77,54 @@ class SceneSource:
         self._files = files
         self._channel = channel
         self._block_size = block_size
-        self._assets = assets
+        self._lister = Lister(channel, block_size, assets.describe)
         self._lock = threading.Lock()
-        self._survey: Survey | None = None
-        self._pages: dict[tuple[int, ...], NodeTable | _BuiltPage | StreamerError] = {}
+        self._version: _Version | None = None
+        self._error: StreamerError | None = None
+        self._stamps: dict[str, Hashable] = {}
+        """Of the files that were last read, or tried."""
+        self._parsed_homes: dict[str, list[PageId]] = {}
 
     def survey(self) -> Survey:
+        return self._current().survey
+
+    def has_changed(self) -> bool:
+        return any(self._files.stamp(path) != stamp for path, stamp in list(self._stamps.items()))
+
+    def rescan(self) -> Survey:
+        """Take up the files as they are now. If they are broken, the old version stands."""
         with self._lock:
-            if self._survey is None:
-                if (pages := self._built_pages()) is None:
-                    pages = self._parsed_pages()
-                self._pages = {id_: page for id_, _, page in pages}
-                boxes = self._chunks_under(np.array([ground for _, ground, _ in pages]).reshape(-1, 4).T)
-                self._survey = Survey(np.array(list(self._pages), np.int64).reshape(-1, 4), boxes)
-            return self._survey
+            if self._version is not None and (self.has_changed() or (self._error and is_passing(self._error))):
+                try:
+                    self._version, self._error, self._parsed_homes = self._load(self._version), None, {}
+                except StreamerError as error:
+                    self._error = detached(error)
+                    raise
+        return self.survey()
+
+    def homes(self, names: Sequence[str]) -> Survey:
+        """Rows of a name's number and the id of a page that holds it, as a node or as an ancestor."""
+        pages = self._current().pages
+        if stored := next((page for page in pages.values() if isinstance(page, _BuiltPage)), None):
+            found = _built_homes(stored, self._channel.path, list(pages), names)
+        else:
+            with self._lock:
+                if not self._parsed_homes:
+                    for id_, page in pages.items():
+                        for name in page.names if isinstance(page, NodeTable) else ():
+                            self._parsed_homes.setdefault(name, []).append(id_)
+                found = [self._parsed_homes.get(name, []) for name in names]
+        rows = [(number, *id_) for number, ids in enumerate(found) for id_ in ids]
+        return Survey(np.array(rows, np.int64).reshape(-1, 6), np.empty((4, 0)))
 
     def listings(self, ids: Sequence[tuple[int, ...]]) -> Sequence[Answer]:
-        self.survey()
-        pages = [self._pages.get(each) for each in ids]
+        pages = list(map(self._current().pages.get, ids))
         if stored := [page for page in pages if isinstance(page, _BuiltPage)]:
             stored[0].files.prefetch(page.path for page in stored)
         return [None if page is None else self._page(page) for page in pages]
 
     def asset_paths(self) -> Iterator[str]:
-        self.survey()
-        for page in self._pages.values():
+        for page in self._current().pages.values():
             if not isinstance(page, StreamerError):
                 yield from filter(None, (page.read() if isinstance(page, _BuiltPage) else page).assets())
 
@@ -108,13 +135,32 @@ class SceneSource:
                 return entry.size_bytes
         return 0
 
+    def _current(self) -> _Version:
+        with self._lock:
+            self._version = self._version or self._load(None)
+            return self._version
+
+    def _load(self, old: _Version | None) -> _Version:
+        self._stamps = {}
+        if (pages := self._built_pages()) is None:
+            pages = self._parsed_pages()
+        for id_, _, page in pages:
+            if old is not None and isinstance(page, StreamerError) and id_ not in old.pages:
+                raise page
+        survey = self._lister.survey([id_ for id_, _, _ in pages], [ground for _, ground, _ in pages])
+        return _Version(survey, {id_: page for id_, _, page in pages})
+
+    def _read(self, path: str) -> bytes:
+        self._stamps[path] = self._files.stamp(path)
+        return self._files.read(path, limits.SCENE_BYTES)
+
     def _page(self, page: NodeTable | _BuiltPage | StreamerError) -> Answer:
         try:
             if isinstance(page, _BuiltPage):
                 page = page.read()
         except StreamerError as error:
             return error
-        return page if isinstance(page, StreamerError) else self._listing(page)
+        return page if isinstance(page, StreamerError) else self._lister.listing(page)
 
     def _built_pages(self) -> _Pages | None:
         """The scene as `build` split it, unless a mod or a patch has since replaced one of its files."""
@@ -125,45 +171,38 @@ class SceneSource:
                 index = built.decode_scene(own.read(entry, limits.SCENE_BYTES), entry.location)
                 found = (self._files.find(paths.clean(name)) for name, _ in index.files)
                 if [each and each.stamp for each in found] == [content_id for _, content_id in index.files]:
+                    watched = [built.scene_path(path), *(name for name, _ in index.files)]
+                    self._stamps = {name: self._files.stamp(name) for name in watched}
                     return [
-                        (id_, ground, _BuiltPage(own, built.scene_path(path, id_), stamp))
-                        for id_, ground, stamp in index.pages
+                        (
+                            scene_pages.stamped(id_, content_id),
+                            ground,
+                            _BuiltPage(own, built.scene_path(path, id_), content_id, index.name_shards),
+                        )
+                        for id_, ground, content_id in index.pages
                     ]
         return None
 
     def _parsed_pages(self) -> _Pages:
-        tree = scene_tree.load(self._channel.path, lambda path: self._files.read(path, limits.SCENE_BYTES))
+        tree = scene_tree.load(self._channel.path, self._read)
         pages: _Pages = [(page.id, page.ground, page.nodes) for page in scene_pages.split(tree.nodes, self._block_size)]
         # A broken include could have been anywhere, so every window hears of it, as a page that fails.
-        return pages + [((-1, 0, 0, number), _ALL_GROUND, error) for number, error in enumerate(tree.errors)]
-
-    def _listing(self, nodes: NodeTable) -> Listing:
-        sources = nodes.assets()
-        described = self._assets.describe(dict.fromkeys(filter(None, sources)))
-        sizes = dict(described.values())
-        places = dict(zip(sizes, itertools.count(len(sources))))
-        place_of: dict[str | None, int] = {None: -1} | {path: places[key] for path, (key, _) in described.items()}
-        keys: list[ItemKey] = list(map(NodeKey, itertools.repeat(self._channel.name), nodes.names))
-        text_bytes = sum(np.fromiter(map(len, each), np.int64) for each in (nodes.properties, nodes.scripts))
-        boxes, box_of = _distinct(self._chunks_under(nodes.ground()))
-        return Listing(
-            keys + list(sizes),
-            np.concatenate([boxes, NOWHERE], axis=1),
-            np.concatenate([box_of, np.full(len(sizes), boxes.shape[1])]),
-            np.concatenate([text_bytes + _NODE_BYTES, np.array(list(sizes.values()), np.int64)]),
-            nodes,
-            np.fromiter(map(place_of.__getitem__, sources), np.intp),
-        )
-
-    def _chunks_under(self, ground: Array) -> Array:
-        boxes: Array = np.floor(np.ascontiguousarray(ground) / (self._block_size * self._channel.chunk_blocks))
-        boxes[2:] += 1
-        return boxes
+        return pages + [
+            ((-1, 0, 0, 0, frames.digest(ascii(str(each)).encode()) >> 1), _ALL_GROUND, each) for each in tree.errors
+        ]
 
 
-def _distinct(boxes: Array) -> tuple[Array, Array]:
-    """`np.unique` of columns, and its inverse, at a fraction of its cost."""
-    order, box_of = np.lexsort(boxes), np.empty(boxes.shape[1], np.intp)
-    is_first = np.concatenate([[True], np.diff(boxes[:, order]).any(axis=0)])
-    box_of[order] = np.cumsum(is_first) - 1
-    return boxes[:, order[is_first]], box_of
+def _built_homes(stored: _BuiltPage, scene: str, ids: list[PageId], names: Sequence[str]) -> list[list[PageId]]:
+    """By a hash of the name, so now and then there is a page too many."""
+    hashes = list(map(built.name_hash, names))
+    shard_paths = {each % stored.name_shards: built.names_path(scene, each % stored.name_shards) for each in hashes}
+    stored.files.prefetch(shard_paths.values())
+    shards = {}
+    for number, path in shard_paths.items():
+        if (entry := stored.files.find(path)) is None:
+            raise CorruptDataError(f"{stored.files.name} is damaged: {path} is missing")
+        shards[number] = built.decode_names(stored.files.read(entry, limits.SCENE_BYTES), len(ids), entry.location)
+    rows = (shards[each % stored.name_shards] for each in hashes)
+    return [
+        [ids[page] for page in pages[keys == each].tolist()] for each, (keys, pages) in zip(hashes, rows, strict=True)
+    ]

@@ -11,12 +11,12 @@ from msgspec import Raw, Struct
 
 from streamer import errors
 from streamer.errors import StreamerError
-from streamer.formats import built
+from streamer.formats import scene_pages
 from streamer.model.chunks import Chunk
 from streamer.model.grid import Array
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey
 from streamer.planning import requests
-from streamer.planning.requests import Answer, Content, ItemKey, Key, Link, Listing, Survey
+from streamer.planning.requests import Answer, Content, ItemKey, Key, Link, Listing, Notice, Survey
 from streamer.reading.map_source import ChunkMaker
 from streamer.reading.reader import Order
 
@@ -29,6 +29,9 @@ _KEYS: tuple[type[Key], ...] = (
     requests.HoldKey,
     requests.DownloadKey,
     requests.ParcelKey,
+    requests.WatchKey,
+    requests.RescanKey,
+    requests.FindKey,
 )
 _ERRORS = (
     errors.NotFoundError,
@@ -119,7 +122,11 @@ class _Listing(Message):
     nodes: tuple[bytes, _Packed] | None
 
 
-_Answer: TypeAlias = _Chunk | _File | _Survey | _Listing | Failure | None
+class _Notice(Message):
+    notice: Notice
+
+
+_Answer: TypeAlias = _Notice | _Chunk | _File | _Survey | _Listing | Failure | None
 
 TO_CHILD = msgspec.msgpack.Decoder(Start | Ask | Cancel)
 TO_GAME = msgspec.msgpack.Decoder(Started | Answered | Fault | Failure)
@@ -181,8 +188,10 @@ def _pack_answer(answer: Answer) -> _Answer:
             return _Survey(_pack(ids), _pack(boxes))
         case Listing(keys, boxes, box_of, sizes, nodes, assets):
             chunks, files = [k for k in keys if isinstance(k, ChunkKey)], [k for k in keys if isinstance(k, AssetKey)]
-            page = None if nodes is None or assets is None else (built.encode_page(nodes), _pack(assets))
+            page = None if nodes is None or assets is None else (scene_pages.encode(nodes), _pack(assets))
             return _Listing(chunks, files, _pack(boxes), _pack(box_of), _pack(sizes), page)
+        case Notice():
+            return _Notice(answer)
         case StreamerError():
             return pack_error(answer)
     return None
@@ -197,11 +206,13 @@ def _unpack_answer(packed: _Answer, key: Any, makers: Mapping[str, ChunkMaker]) 
         case _Survey(ids, boxes):
             return Survey(_unpack(ids), _unpack(boxes))
         case _Listing(chunks, files, boxes, box_of, sizes, (page, assets)):
-            nodes = built.decode_page(page, "a page from the reader process")
+            nodes = scene_pages.decode(page, "a page from the reader process")
             keys: list[ItemKey] = [*map(NodeKey, itertools.repeat(key.channel), nodes.names), *files]
             return Listing(keys, _unpack(boxes), _unpack(box_of), _unpack(sizes), nodes, _unpack(assets))
         case _Listing(chunks, files, boxes, box_of, sizes):
             return Listing([*chunks, *files], _unpack(boxes), _unpack(box_of), _unpack(sizes))
+        case _Notice(notice):
+            return notice
         case Failure():
             return unpack_error(packed)
     return None

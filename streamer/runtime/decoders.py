@@ -1,6 +1,7 @@
 """The game's own functions that turn chunks and files into what it draws."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,6 @@ from streamer.model import channels, checks, paths
 from streamer.model.channels import Channel
 from streamer.model.chunks import Chunk
 from streamer.model.keys import AssetKey, ChunkKey
-from streamer.planning.loading import Decode
 from streamer.planning.requests import Content, Key
 
 
@@ -39,6 +39,8 @@ AssetDecoders: TypeAlias = Mapping[str, Callable[[AssetFile], Any]]
 
 class Decoders:
     def __init__(self, chunk_decoders: ChunkDecoders | None, asset_decoders: AssetDecoders | None) -> None:
+        self.also_read: dict[AssetKey, tuple[str, ...]] = {}
+        """The other files that each asset asked for, folded."""
         self._chunks = dict(callables(chunk_decoders, "chunk_decoders"))
         by_ending = {
             "." + paths.fold(checks.text(ending, "an extension")).removeprefix("."): decode
@@ -58,16 +60,16 @@ class Decoders:
         ending = self._ending(key.path)
         return None if ending is None else (AssetKey, ending)
 
-    def run(self, job: Decode, read_file: Callable[[str], bytes]) -> Content | StreamerError:
+    def run(self, key: Key, read: Content, read_file: Callable[[str], bytes]) -> Content | StreamerError:
         """On a worker thread. The result's size is that of all that the item then holds."""
-        key, read = job.key, job.content
         assert isinstance(key, ChunkKey | AssetKey)
         try:
             if isinstance(key, ChunkKey):
                 value = self._chunks[key.channel](read.value)
                 is_view = isinstance(value, np.ndarray) and np.may_share_memory(value, read.value.padded)
                 return Content(value, read.size_bytes + (0 if is_view else _size_of(value, read.size_bytes)))
-            file = AssetFile(key.path, read.value, read_file)
+            file = AssetFile(key.path, read.value, partial(self._read_for, key, read_file))
+            self.also_read.pop(key, None)
             value = self._assets[self._ending(key.path) or ""](file)
             return Content(value, _size_of(value, file._input_bytes))
         except Exception as cause:
@@ -75,6 +77,10 @@ class Decoders:
             error = DecodeError(f"{what}: its decoder raised {type(cause).__name__}: {cause}")
             error.__cause__ = cause
             return error
+
+    def _read_for(self, key: AssetKey, read_file: Callable[[str], bytes], path: str) -> bytes:
+        self.also_read[key] = (*self.also_read.get(key, ()), paths.fold(path))
+        return read_file(path)
 
     def _ending(self, path: str) -> str | None:
         return next(filter(paths.fold(path).endswith, self._assets), None)

@@ -3,9 +3,10 @@
 import math
 import os
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager
+from typing import TypeAlias
 
 import trio
 from msgspec import Struct
@@ -14,15 +15,22 @@ from streamer.errors import QUICK_WAITS_S, NetworkError, StreamerError, is_passi
 from streamer.formats.cipher import checked_key
 from streamer.model import checks, paths
 from streamer.net.cache import DEFAULT_LIMIT_BYTES
+from streamer.overlay.ground import Generator
+from streamer.overlay.reader import OverlaidReader
+from streamer.overlay.save import Save
 from streamer.reading.choice import Worker, start_reader
 from streamer.reading.reader import Order, Reader
-from streamer.runtime.decoders import AssetDecoders, ChunkDecoders, Decoders
+from streamer.runtime.decoders import AssetDecoders, ChunkDecoders, Decoders, callables
 from streamer.runtime.pacing import Pacer
+from streamer.runtime.renewals import Renewals
 from streamer.runtime.scheduler import Scheduler
+from streamer.runtime.session import Session
 from streamer.runtime.world import AsyncWorld, World
 from streamer.storage.disk import Location, location_of
 from streamer.storage.errands import Errand
 from streamer.vfs import mounts
+
+Generators: TypeAlias = Mapping[str, Generator]
 
 DEFAULT_MEMORY_BYTES = 512 * 2**20
 _CLOSE_WAIT_S = 0.9
@@ -33,11 +41,14 @@ class Settings(Struct, frozen=True):
     scene: paths.PathText | None = None
     chunk_decoders: ChunkDecoders | None = None
     asset_decoders: AssetDecoders | None = None
+    generators: Generators | None = None
     memory_limit_bytes: float = DEFAULT_MEMORY_BYTES
     worker: Worker = "auto"
     encryption_key: bytes | None = None
     cache: Location | None = None
     cache_limit_bytes: float = DEFAULT_LIMIT_BYTES
+    save: Location | None = None
+    watch: bool = False
     compact: bool = False
     wrap_reader: Callable[[Reader], Reader] | None = None
     """Stands between the scheduler and storage, to slow it down or make it fail."""
@@ -49,6 +60,7 @@ class Settings(Struct, frozen=True):
             cache=None if self.cache is None else os.fsencode(location_of(self.cache).absolute()),
             cache_limit_bytes=checks.number(self.cache_limit_bytes, "cache_limit_bytes", 0, math.inf),
             compact=bool(self.compact),
+            watch=bool(self.watch),
         )
 
 
@@ -58,11 +70,14 @@ def open(
     scene: paths.PathText | None = None,
     chunk_decoders: ChunkDecoders | None = None,
     asset_decoders: AssetDecoders | None = None,
+    generators: Generators | None = None,
     memory_limit_bytes: float = DEFAULT_MEMORY_BYTES,
     worker: Worker = "auto",
     encryption_key: bytes | None = None,
     cache: Location | None = None,
     cache_limit_bytes: float = DEFAULT_LIMIT_BYTES,
+    save: Location | None = None,
+    watch: bool = False,
     compact: bool = False,
 ) -> World:
     """Open a world for an ordinary game loop. Waits for world.json; all else loads in the background.
@@ -70,7 +85,8 @@ def open(
     `source` is the path or URL of a world's folder or pack, a list of them with later ones overriding earlier, or a
     `VFS`. `scene` names a scene file in it to stream as the channel "scene". Decoders run off the game's thread,
     several at a time. `worker` says whether reading leaves the game's process. Downloads are kept in `cache`.
-    With `compact`, some of a local pack's holes are closed in the background.
+    `generators` make the ground that is not stored, `save` is a folder for `world.changes`, and `watch` reloads what
+    changes on disk. With `compact`, some of a local pack's holes are closed in the background.
     """
     return start(Settings(**locals()))
 
@@ -82,26 +98,34 @@ async def open_async(
     scene: paths.PathText | None = None,
     chunk_decoders: ChunkDecoders | None = None,
     asset_decoders: AssetDecoders | None = None,
+    generators: Generators | None = None,
     memory_limit_bytes: float = DEFAULT_MEMORY_BYTES,
     worker: Worker = "auto",
     encryption_key: bytes | None = None,
     cache: Location | None = None,
     cache_limit_bytes: float = DEFAULT_LIMIT_BYTES,
+    save: Location | None = None,
+    watch: bool = False,
     compact: bool = False,
 ) -> AsyncIterator[AsyncWorld]:
     """Like `open`, as an async context manager whose tasks run in the caller's trio run."""
-    async with running(Settings(**locals())) as scheduler:
-        yield AsyncWorld(scheduler)
+    async with running(Settings(**locals())) as session:
+        try:
+            yield AsyncWorld(session)
+        finally:
+            if session.save is not None:
+                with trio.CancelScope(shield=True):
+                    await trio.to_thread.run_sync(session.save.flush)
 
 
 def start(settings: Settings) -> World:
-    started: Future[Scheduler] = Future()
+    started: Future[Session] = Future()
     stopping = trio.Event()
 
     async def serve() -> None:
         try:
-            async with running(settings) as scheduler:
-                started.set_result(scheduler)
+            async with running(settings) as session:
+                started.set_result(session)
                 await stopping.wait()
         except BaseException as error:
             if started.done():
@@ -111,31 +135,42 @@ def start(settings: Settings) -> World:
     # A daemon, or a program that forgets to close would hang at exit.
     thread = threading.Thread(target=trio.run, args=(serve,), name="streamer", daemon=True)
     thread.start()
-    scheduler = started.result()
+    session = started.result()
 
     def stop() -> None:
-        scheduler.close()
-        scheduler.call_soon(stopping.set)
-        if thread is not threading.current_thread():
-            thread.join(_CLOSE_WAIT_S)
+        session.scheduler.close()
+        try:
+            if session.save is not None:
+                session.save.flush()
+        finally:
+            session.scheduler.call_soon(stopping.set)
+            if thread is not threading.current_thread():
+                thread.join(_CLOSE_WAIT_S)
 
-    return World(scheduler, stop)
+    return World(session, stop)
 
 
 @asynccontextmanager
-async def running(settings: Settings) -> AsyncIterator[Scheduler]:
+async def running(settings: Settings) -> AsyncIterator[Session]:
     limit_bytes = int(min(checks.number(settings.memory_limit_bytes, "memory_limit_bytes", 1, math.inf), 2**60))
     decoders = Decoders(settings.chunk_decoders, settings.asset_decoders)
+    generators = callables(settings.generators, "generators")
     with ExitStack() as cleanup:
         pacer = Pacer()
         reader = await _open_reader(settings, cleanup, pacer)
         decoders.check_channels(reader.manifest.channels)
+        save = None
+        if settings.save is not None:
+            save = await trio.to_thread.run_sync(Save, location_of(settings.save).absolute(), reader.manifest, cleanup)
+        if save or generators:
+            reader = OverlaidReader(reader, save, generators)
         scheduler = Scheduler(reader, decoders, pacer, limit_bytes)
+        renewals = Renewals(scheduler)
         raised = None
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(scheduler.run)
+            nursery.start_soon(scheduler.run, renewals.run, *([renewals.watch] if settings.watch else []))
             try:
-                yield scheduler
+                yield Session(scheduler, renewals, save)
             except BaseException as error:  # Raised below, or the nursery would wrap the caller's error in a group.
                 raised = error
             scheduler.close()

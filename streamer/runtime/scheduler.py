@@ -7,7 +7,7 @@ aims windows and takes events. Trio's thread hands out work. Worker threads read
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -41,7 +41,7 @@ class Scheduler:
         self.on_change: Callable[[], None] | None = None
         self.fault: BaseException | None = None
         self.is_closed = False
-        self._decoders = decoders
+        self.decoders = decoders
         self._token = trio.lowlevel.current_trio_token()
         self._woken = trio.Event()
         self._wake_is_sent = False
@@ -72,10 +72,12 @@ class Scheduler:
         if self.on_change is not None:
             self.on_change()
 
-    async def run(self) -> None:
+    async def run(self, *tasks: Callable[[], Awaitable[None]]) -> None:
         """Until cancelled. A fault of our own stops the work, and the next poll raises it."""
         try:
             async with trio.open_nursery() as nursery:
+                for task in tasks:
+                    nursery.start_soon(task)
                 while True:
                     await self._step_by_step(self.plan.refresh_one)
                     self._woken, self._wake_is_sent = trio.Event(), False
@@ -96,13 +98,14 @@ class Scheduler:
             if not self.is_closed:
                 self.is_closed = True
                 self.delivery.handover.close()
+                self.delivery.changes.close()
                 self.plan.release()
             self.announce()
 
     def _on_wake(self) -> None:
         self._woken.set()
 
-    async def _quiet_moment(self) -> None:
+    async def quiet_moment(self) -> None:
         # Others that woke at the same moment may have used it up.
         for _ in range(MOST_WAITS):
             if not (delay_s := self.pacer.delay_s()):
@@ -112,7 +115,7 @@ class Scheduler:
     async def _step_by_step(self, step: Callable[[], bool]) -> None:
         """Do in quiet moments what would otherwise be done all at once by whoever needs it first."""
         while self.pacer.is_pacing():
-            await self._quiet_moment()
+            await self.quiet_moment()
             with self.lock:
                 if self.is_closed or not step():
                     return
@@ -134,9 +137,9 @@ class Scheduler:
     async def _read(self, batch: Batch) -> None:
         answers = None
         with self._reading[batch]:
-            answers = await self._on_worker(self.reader.answer, batch.keys)
+            answers = await self.on_worker(self.reader.answer, batch.keys)
         del self._reading[batch]
-        await self._quiet_moment()
+        await self.quiet_moment()
         with self.lock:
             if self.is_closed:
                 return
@@ -149,10 +152,10 @@ class Scheduler:
     async def _decode(self, job: Decode) -> None:
         jobs = [job]  # In a list that the worker empties, so that this frame does not keep the first chunk alive.
         del job
-        await self._on_worker(self._decode_while_any, jobs)
+        await self.on_worker(self._decode_while_any, jobs)
         self._woken.set()
 
-    async def _on_worker(self, work: Callable[[_Argument], _T], argument: _Argument) -> _T:
+    async def on_worker(self, work: Callable[[_Argument], _T], argument: _Argument) -> _T:
         errand = Errand(is_retried=True)
         try:
             return await trio.to_thread.run_sync(
@@ -167,7 +170,7 @@ class Scheduler:
         while job is not None:
             self.pacer.pause()
             errands.current().failures.clear()
-            result = self._decoders.run(job, partial(read_file, self.reader))
+            result = self.decoders.run(job.key, job.content, partial(read_file, self.reader))
             with self.lock:
                 if self.is_closed:
                     return

@@ -19,11 +19,14 @@ from streamer.model.channels import Channel, Scene
 from streamer.model.events import AssetUnloaded, ChunkLoaded, ChunkUnloaded, Event, LoadFailed, NodeUnloaded
 from streamer.model.grid import Array, Mask
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey
+from streamer.overlay.save import Save
 from streamer.planning.lane import Source
 from streamer.planning.requests import SurveyKey
 from streamer.planning.view import WindowView
+from streamer.runtime.player_changes import AsyncChanges, Changes
 from streamer.runtime.sampling import Method, Sampler
 from streamer.runtime.scheduler import Scheduler
+from streamer.runtime.session import Session
 from streamer.runtime.window import Hold, Window, checked_area
 
 _UNLOADS = frozenset({ChunkUnloaded, NodeUnloaded, AssetUnloaded})
@@ -40,7 +43,8 @@ class Stats(Struct, frozen=True, kw_only=True):
 class _Streaming:
     """What `World` and `AsyncWorld` share. One thread calls it, and nothing here waits."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, session: Session) -> None:
+        self._session, scheduler = session, session.scheduler
         self.channels: Mapping[str, Channel] = scheduler.reader.manifest.channels
         self.block_size: float = scheduler.reader.manifest.block_size
         self._scheduler = scheduler
@@ -181,6 +185,11 @@ class _Streaming:
         """Hold the lock."""
         return self._scheduler.fault is not None or self._scheduler.delivery.has_event()
 
+    def _save(self) -> Save:
+        if self._session.save is None:
+            raise InvalidInputError("world.changes needs a folder to keep them in; open the world with save=")
+        return self._session.save
+
     def _check_open(self) -> None:
         if self._scheduler.is_closed:
             raise InvalidInputError("this world is closed")
@@ -189,9 +198,14 @@ class _Streaming:
 class World(_Streaming):
     """A world that streams in the background. One thread calls it; only `poll_until_settled` and `close` wait."""
 
-    def __init__(self, scheduler: Scheduler, stop: Callable[[], None]) -> None:
-        super().__init__(scheduler)
+    def __init__(self, session: Session, stop: Callable[[], None]) -> None:
+        super().__init__(session)
         self._stop = weakref.finalize(self, stop)  # Also runs at exit, and if the game just drops the world.
+
+    @property
+    def changes(self) -> Changes:
+        """What the player does to the world. It needs `save=`."""
+        return Changes(self._session, self._save(), self.is_loaded)
 
     def poll_until_settled(self, timeout_s: float | None = None) -> Iterator[Event]:
         """Events, waiting for them, until all windows are ready and none is due. Raises `TimeoutError`."""
@@ -199,9 +213,9 @@ class World(_Streaming):
         return self._until_settled(timeout_s, time.monotonic() + timeout_s)
 
     def close(self) -> None:
-        """Stop within a second, with no more events. Decoders that are running are abandoned."""
-        self._stop()
+        """Flush the save, and stop within a second, with no more events. Decoders that are running are abandoned."""
         self._shown.clear()
+        self._stop()
 
     def __enter__(self) -> Self:
         return self
@@ -218,7 +232,7 @@ class World(_Streaming):
                     return
                 has_event = self._has_event()
                 waiting = None if has_event else next((v for v in scheduler.delivery.views if not v.is_ready()), None)
-                if not has_event and waiting is None:
+                if not (has_event or waiting or scheduler.delivery.changes.is_expected):
                     return
                 if (left_s := deadline - time.monotonic()) <= 0:
                     what = "events are still due" if waiting is None else f"{waiting.owner} is not ready"
@@ -231,9 +245,14 @@ class World(_Streaming):
 class AsyncWorld(_Streaming):
     """A world that streams inside the caller's trio run."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        super().__init__(scheduler)
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
         self._waiters = trio.lowlevel.ParkingLot()
+
+    @property
+    def changes(self) -> AsyncChanges:
+        """What the player does to the world. It needs `save=`."""
+        return AsyncChanges(self._session, self._save(), self.is_loaded)
 
     async def wait(self) -> None:
         """Until `poll` has an event, or a window's `ready` may have changed."""

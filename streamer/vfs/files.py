@@ -1,9 +1,9 @@
 """One world's view of a VFS: read-only, with limits, and counted."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
-from streamer.errors import NotFoundError
+from streamer.errors import NotFoundError, StreamerError
 from streamer.model import paths
 from streamer.storage.blobs import Blob, read_whole
 from streamer.vfs.mounts import VFS, Mount
@@ -36,6 +36,14 @@ class Files:
         """Nothing is known of a loose file on a server until it is downloaded."""
         self.pause()
         return self._vfs._find(path, may_download=may_download)
+
+    def stamp(self, path: str) -> Hashable:
+        """Changes when the file does, or comes from somewhere else. Servers are not asked."""
+        try:
+            entry = self._vfs._find(path, may_download=False)
+        except StreamerError as error:
+            return str(error)
+        return None if entry is None else (entry.location, entry.stamp)
 
     def prefetch(self, wanted: Iterable[str], *, contents: bool = True) -> None:
         if self.is_remote():

@@ -24,6 +24,7 @@ from streamer.vfs.archives import Archives, Place
 from streamer.vfs.folder import Folder
 from streamer.vfs.volume import Entry, Volume
 from streamer.vfs.web_volumes import WebFolder
+from streamer.vfs.zip_volume import ZipVolume
 
 
 class Mount:
@@ -34,6 +35,7 @@ class Mount:
         self._volume = volume
         self._at = at
         self._archives = inside
+        self._file = self._file_now()
 
     def close(self) -> None:
         """Unmount. Closing twice is harmless."""
@@ -50,6 +52,17 @@ class Mount:
 
     def __repr__(self) -> str:
         return f"<Mount {self._volume.name!r} at {self._at!r}>"
+
+    def _follow_replacement(self) -> None:
+        """A new build takes the place of the file that we hold open. The old one closes with its last reader."""
+        if (now := self._file_now()) != self._file:
+            self._volume, self._file = open_volume(self._volume.name, self._archives), now
+
+    def _file_now(self) -> tuple[int, int] | None:
+        if isinstance(self._volume, Folder) or self._volume.is_remote:
+            return None
+        status = os.stat(self._volume.name)
+        return status.st_ino, status.st_mtime_ns if isinstance(self._volume, ZipVolume) else 0
 
     def _places(self, path: str, *, as_folder: bool = False) -> Iterator[Place]:
         inner = paths.below(self._at, path)

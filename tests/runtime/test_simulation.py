@@ -17,7 +17,9 @@ from streamer.planning import plan, table
 from streamer.reading.reader import LocalReader, read_file
 from streamer.runtime.decoders import Decoders
 from streamer.runtime.pacing import Pacer
+from streamer.runtime.renewals import Renewals
 from streamer.runtime.scheduler import Scheduler
+from streamer.runtime.session import Session
 from streamer.runtime.world import AsyncWorld
 from streamer.vfs import mounts
 from streamer.vfs.files import Files
@@ -84,7 +86,7 @@ class Simulation(Game):
         self.decoders = Decoders({"height": lambda chunk: np.zeros(1000 + 900 * (chunk.key.cx % 5))}, {".bin": id})
         self.scheduler = Scheduler(reader, self.decoders, Pacer(), limit_bytes)
         self.scheduler.pacer.is_pacing = lambda: rng.random() < 0.5
-        self.start(AsyncWorld(self.scheduler), limit_bytes)
+        self.start(AsyncWorld(Session(self.scheduler, Renewals(self.scheduler))), limit_bytes)
         self.rng, self.now, self.jobs, self.fault_rate = rng, 0.0, [], 0.45
 
     def work(self, share):
@@ -97,7 +99,9 @@ class Simulation(Game):
         for job in [job for job in self.jobs if self.rng.random() < share]:
             self.jobs.remove(job)
             if hasattr(job, "decoder"):
-                loading.finish_decode(job, self.decoders.run(job, partial(read_file, reader)), self.now)
+                loading.finish_decode(
+                    job, self.decoders.run(job.key, job.content, partial(read_file, reader)), self.now
+                )
             elif not loading.is_wanted(job):
                 loading.abandon(job)
             else:

@@ -1,0 +1,161 @@
+"""Noticing what changes under a reader: files in folders, commits to packs, and mounts that come and go."""
+
+import os
+import threading
+from collections.abc import Generator, Hashable, Iterator, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+
+from streamer.errors import DiskError, StreamerError
+from streamer.formats import field, frames, journal
+from streamer.model import limits, paths
+from streamer.model.channels import Channel, Raster, Scene, chunk_side, field_chunks
+from streamer.model.grid import Cell
+from streamer.planning.requests import Ground, Notice
+from streamer.reading.scene_source import SceneSource
+from streamer.storage import disk, errands
+from streamer.vfs.files import Files
+from streamer.vfs.folder import Folder
+from streamer.vfs.volume import is_archive
+
+_QUIET_MS, _LONGEST_BURST_MS, _TICK_MS = 15, 100, 40
+_CLOSE_WAIT_S = 0.3
+
+
+class Watcher:
+    def __init__(self, files: Files, channels: Mapping[str, Channel], scenes: Mapping[str, SceneSource]) -> None:
+        """Whatever changes after this returns is noticed."""
+        self._files = files
+        self._channels = channels
+        self._scenes = scenes
+        self._read: dict[str, tuple[Hashable, int | None]] = {}
+        """The stamp and the digest of each file as it was last handed out."""
+        self._fields: set[Cell] = set()
+        self._notice = Notice()
+        self._changed = threading.Condition()
+        self._started, self._closing = threading.Event(), threading.Event()
+        self._fault: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, name="streamer watcher", daemon=True)
+        self._thread.start()
+        self._started.wait()
+        if self._fault is not None:
+            raise DiskError(f"{files.name} cannot be watched: {self._fault}")
+
+    def read(self, path: str) -> bytes:
+        """Read a file, and watch it from now on, even if it is missing."""
+        self._read[path] = stamp, _ = self._files.stamp(path), None
+        data = self._files.read(path, limits.ASSET_BYTES)
+        self._read[path] = stamp, frames.digest(data)
+        return data
+
+    def next_notice(self) -> Notice:
+        """Waits for one, or for the errand to be cancelled."""
+        errand = errands.current()
+        with errand.on_cancel(self._wake), self._changed:
+            self._changed.wait_for(lambda: self._notice or self._fault or errand.is_cancelled)
+            if self._fault is not None:
+                raise self._fault
+            notice, self._notice = self._notice, Notice()
+            return notice
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(_CLOSE_WAIT_S)
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        try:
+            state = self._archives()
+            while not self._closing.is_set():
+                watched = self._files.mounts()
+                with closing(
+                    self._bursts([m._volume.name for m in watched if isinstance(m._volume, Folder)])
+                ) as bursts:
+                    for locations in bursts:
+                        self._started.set()
+                        if self._files.mounts() != watched:
+                            break
+                        state, before = self._archives(), state
+                        if locations or state != before:
+                            self._look(locations, everywhere=state != before)
+        except Exception as fault:
+            self._fault = fault
+            self._wake()
+        finally:
+            self._started.set()
+
+    def _bursts(self, folders: list[str]) -> Generator[list[Path], None, None]:
+        """What changed in folders, and an empty list at each tick of quiet."""
+        import watchfiles
+
+        if not (folders := list(filter(os.path.isdir, folders))):
+            while not self._closing.wait(_TICK_MS / 1000):
+                yield []
+            return
+        for changes in watchfiles.watch(
+            *folders,
+            watch_filter=lambda _, name: not (name.endswith(disk.TEMPORARY_SUFFIX) or ".git" in Path(name).parts[-4:]),
+            debounce=_LONGEST_BURST_MS,
+            step=_QUIET_MS,
+            rust_timeout=_TICK_MS,
+            stop_event=self._closing,
+            yield_on_timeout=True,
+            raise_interrupt=False,
+            ignore_permission_denied=True,
+        ):
+            yield [Path(name) for _, name in changes]
+
+    def _archives(self) -> list[tuple[object, Hashable]]:
+        """Changes with any mount, unmount, patch, or new file in the place of a mounted one."""
+        state: list[tuple[object, Hashable]] = []
+        for mount in self._files.mounts():
+            generation = None
+            with suppress(StreamerError, OSError):  # Half written, or closed under us. The next tick looks again.
+                mount._follow_replacement()
+                generation = mount._volume.generation()
+            state.append((mount._volume, generation))
+        return state
+
+    def _look(self, locations: list[Path], *, everywhere: bool) -> None:
+        names = {paths.fold(location.name) for location in locations}
+        everywhere = everywhere or any(map(is_archive, names))
+        # A folder that comes or goes is one event, whatever was in it.
+        read = [path for path in list(self._read) if everywhere or not names.isdisjoint(paths.fold(path).split("/"))]
+        self._fields.update(filter(None, map(field.field_named, names)))
+        is_mid_commit = any(isinstance(m._volume, Folder) and _has_journal(m._volume) for m in self._files.mounts())
+        notice = Notice(
+            Notice.of_everything(self._channels).ground
+            if everywhere or field.FOLDER in names
+            else list(self._ground()),
+            [name for name, scene in self._scenes.items() if scene.has_changed()],
+            list(filter(self._differs, read)),
+        )
+        if not is_mid_commit:  # Until its journal goes, a commit's fields read as they were.
+            self._fields.clear()
+        with self._changed:
+            self._notice.extend(notice)
+            self._changed.notify_all()
+
+    def _ground(self) -> Iterator[Ground]:
+        for channel in self._channels.values():
+            if not isinstance(channel, Scene):
+                side = field_chunks(channel)
+                reach = -(-channel.border // chunk_side(channel)) if isinstance(channel, Raster) else 0
+                for x, z in ((fx * side, fz * side) for fx, fz in self._fields):
+                    yield channel.name, x - reach, z - reach, x + side + reach, z + side + reach
+
+    def _differs(self, path: str) -> bool:
+        """A file that was saved again as it was has not changed."""
+        stamp, digest = self._read[path]
+        if self._files.stamp(path) == stamp:
+            return False
+        with suppress(StreamerError):
+            self.read(path)
+        return digest is None or self._read[path][1] != digest
+
+
+def _has_journal(folder: Folder) -> bool:
+    return os.path.exists(os.path.join(folder.name, journal.PATH))
