@@ -5,15 +5,17 @@ rewrite puts new bytes only in clusters that the old index does not name, so the
 new one replaces it.
 """
 
+import itertools
 import re
 import struct
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, TypeAlias
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from streamer.errors import CorruptDataError
 from streamer.formats import frames
@@ -22,6 +24,7 @@ from streamer.model.grid import FIELD_BLOCKS, Cell, Mask
 
 FOLDER = "fields"
 CLUSTER_BYTES = 128
+_LOOSE_RATIO = 1.5  # A tidy field must gain half its size in holes before it costs another tidying.
 
 _SIGNATURE = frames.Signature("field file", b"\x89WSFLD\r\n")
 _HEADER = struct.Struct("<qqQIIQ")
@@ -88,6 +91,8 @@ class Rewrite(Struct, frozen=True):
     header: bytes
     end_bytes: int
     is_empty: bool
+    is_loose: bool = False
+    """Whether it leaves holes enough to be worth a `tidy`."""
 
 
 def path_of(field: Cell) -> str:
@@ -147,11 +152,51 @@ def rewrite(field: Cell, header: Header | None, index: Index, changes: Mapping[s
         if chunks:
             index[name] = Layer(change.layout, encode_mask(change.mask), dict(sorted(chunks.items())))
     encoded = msgspec.msgpack.encode(dict(sorted(index.items())))
-    run = free.take_together(_clusters(len(encoded)))
-    writes += _pieces(encoded, (run,))
-    new = Header(*field, header.generation + 1 if header else 1, run[0], len(encoded), frames.digest(encoded))
-    end_bytes = max(first + count for first, count in _live_runs(new, index)) * CLUSTER_BYTES
-    return Rewrite(_joined(writes), _SIGNATURE.seal(_HEADER.pack(*msgspec.structs.astuple(new))), end_bytes, not index)
+    first, _ = free.take_together(_clusters(len(encoded)))
+    new = Header(*field, header.generation + 1 if header else 1, first, len(encoded), frames.digest(encoded))
+    return _finish(new, index, encoded, writes)
+
+
+def tidy(header: Header, index: Index, read: Callable[[int, int], bytes]) -> Rewrite:
+    """Move a field's last clusters into its holes. `read` takes an offset and a length in the file.
+
+    The result may still be loose, if no hole would take the index. The next call finds room for it.
+    """
+    # The index gets the first pick, since it cannot be split. But its size depends on how the rest is.
+    for reserved in itertools.count(_clusters(header.index_bytes)):
+        free = _FreeSpace(_live_runs(header, index))
+        index_cluster, _ = free.take_together(reserved)
+        moves = {run: free.take_below(*run) for run in sorted(_live_runs(None, index), reverse=True)}
+        moved = {
+            name: replace(layer, chunks={number: _moved(extent, moves) for number, extent in layer.chunks.items()})
+            for name, layer in index.items()
+        }
+        if _clusters(len(encoded := msgspec.msgpack.encode(moved))) <= reserved:
+            break
+    writes: list[tuple[int, bytes]] = []
+    for (first, count), runs in moves.items():
+        if tail := _total(runs):
+            writes += _pieces(read((first + count - tail) * CLUSTER_BYTES, tail * CLUSTER_BYTES), runs)
+    new = Header(header.fx, header.fz, header.generation + 1, index_cluster, len(encoded), frames.digest(encoded))
+    return _finish(new, moved, encoded, writes)
+
+
+def _moved(extent: Extent, moves: Mapping[Run, tuple[Run, ...]]) -> Extent:
+    """The extent once the tail of each run has gone where `moves` says."""
+    runs: list[Run] = []
+    for first, count in extent.runs:
+        tail = moves[first, count]
+        runs += [(first, kept), *tail] if (kept := count - _total(tail)) else tail
+    return replace(extent, runs=tuple(runs))
+
+
+def _finish(header: Header, index: Index, encoded_index: bytes, writes: list[tuple[int, bytes]]) -> Rewrite:
+    writes = [*writes, *_pieces(encoded_index, ((header.index_cluster, _clusters(header.index_bytes)),))]
+    live = _live_runs(header, index)
+    end = max(first + count for first, count in live)
+    sealed = _SIGNATURE.seal(_HEADER.pack(*msgspec.structs.astuple(header)))
+    is_loose = bool(index) and end > _LOOSE_RATIO * (1 + _total(live))
+    return Rewrite(_joined(writes), sealed, end * CLUSTER_BYTES, not index, is_loose)
 
 
 class _FreeSpace:
@@ -166,11 +211,16 @@ class _FreeSpace:
             self._end = max(self._end, first + count)
 
     def take(self, count: int) -> tuple[Run, ...]:
+        runs = self.take_below(self._end, count)
+        return (*runs, self.take_together(rest)) if (rest := count - _total(runs)) else runs
+
+    def take_below(self, limit: int, count: int) -> tuple[Run, ...]:
+        """Up to `count` clusters, from the holes that lie before the cluster `limit`."""
         runs = []
-        while count and self._holes:
+        while count and self._holes and self._holes[0][0] < limit:
             runs.append(self._cut(0, min(count, self._holes[0][1])))
             count -= runs[-1][1]
-        return (*runs, self.take_together(count)) if count else tuple(runs)
+        return tuple(runs)
 
     def take_together(self, count: int) -> Run:
         for place, (_, size) in enumerate(self._holes):
@@ -190,6 +240,10 @@ class _FreeSpace:
 
 def _clusters(size_bytes: int) -> int:
     return -(-size_bytes // CLUSTER_BYTES)
+
+
+def _total(runs: Iterable[Run]) -> int:
+    return sum(count for _, count in runs)
 
 
 def _live_runs(header: Header | None, index: Index) -> list[Run]:

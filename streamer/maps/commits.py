@@ -2,6 +2,7 @@
 
 1. The journal goes to disk, naming each field's previous header. From now on readers use those headers.
 2. Each field gets its new clusters and header. The previous header's clusters are not touched.
+   Then world.json and the head of the undo history are replaced, if they change.
 3. The journal is removed. That is the commit.
 
 After a crash anywhere before 3, readers still see the old world without writing, and the next editor restores it.
@@ -15,8 +16,8 @@ import numpy as np
 import zstandard
 from msgspec import Struct
 
-from streamer.errors import StreamerError
-from streamer.formats import chunk_codec, field, frames, journal, manifest
+from streamer.errors import LockedError, NotFoundError, StreamerError, passing
+from streamer.formats import chunk_codec, field, frames, history, journal, manifest
 from streamer.formats.field import Frame, LayerChange, Rewrite
 from streamer.maps.edits import EditedStore
 from streamer.maps.field_reader import FieldState, layer_of
@@ -28,10 +29,13 @@ from streamer.model.grid import FIELD_BLOCKS, Cell
 from streamer.storage import disk
 from streamer.vfs.folder import Folder
 
+_TIDYING_PASSES = 3
+
 
 class FieldWrite(Struct, frozen=True):
     previous_header: bytes | None
     rewrite: Rewrite
+    changes: Mapping[str, LayerChange] = {}
 
 
 def prepare(store: FieldStore, edited: EditedStore, channels: Mapping[str, Channel]) -> dict[Cell, FieldWrite]:
@@ -48,13 +52,22 @@ def prepare(store: FieldStore, edited: EditedStore, channels: Mapping[str, Chann
         changes = {channel.name: _layer_change(edited, state, channel, chunks) for channel, chunks in layers.items()}
         if changes := {name: change for name, change in changes.items() if change.frames}:
             rewrite = field.rewrite(cell, state.header if state else None, state.index if state else {}, changes)
-            writes[cell] = FieldWrite(state.header_bytes if state else None, rewrite)
+            writes[cell] = FieldWrite(state.header_bytes if state else None, rewrite, changes)
     return writes
 
 
-def commit(folder: Folder, writes: Mapping[Cell, FieldWrite], new_manifest: bytes | None) -> None:
-    previous_manifest = _read(folder.locate(manifest.PATH)) if new_manifest else None
-    previous = journal.Journal([(*cell, write.previous_header) for cell, write in writes.items()], previous_manifest)
+def commit(
+    folder: Folder, writes: Mapping[Cell, FieldWrite], new_manifest: bytes | None, new_head: bytes | None = None
+) -> None:
+    """Write the fields, and world.json and the undo history's head if they are given. On failure, call `recover`."""
+    head = _head_location(folder)
+    previous = journal.Journal(
+        fields=[(*cell, write.previous_header) for cell, write in writes.items()],
+        manifest=read(folder.locate(manifest.PATH)) if new_manifest else None,
+        new_headers={cell: write.rewrite.header for cell, write in writes.items()},
+        new_manifest_digest=frames.digest(new_manifest) if new_manifest else None,
+        history=(_read_if_there(head), new_head) if new_head else None,
+    )
     locations = {cell: folder.locate(field.path_of(cell)) for cell in writes}
     folder.write(journal.PATH, journal.encode(previous))
     for cell, write in writes.items():
@@ -63,10 +76,25 @@ def commit(folder: Folder, writes: Mapping[Cell, FieldWrite], new_manifest: byte
         disk.sync_folder(parent)
     if new_manifest:
         folder.write(manifest.PATH, new_manifest)
+    if new_head:
+        disk.write_whole(head, new_head)
     folder.remove(journal.PATH)
     for cell, write in writes.items():
         with suppress(StreamerError):  # The commit stands. A file that stays longer than it need be is harmless.
             _trim(locations[cell], write.rewrite)
+
+
+def tidy(folder: Folder, store: FieldStore, writes: Mapping[Cell, FieldWrite]) -> None:
+    """Shrink the fields that a commit left loose, by commits that change no block. On failure, call `recover`."""
+    for cell, write in writes.items():
+        for _ in range(_TIDYING_PASSES):
+            if not write.rewrite.is_loose or (state := checked(store.states([cell])).get(cell)) is None:
+                break
+            with disk.File.open(folder.locate(field.path_of(cell))) as file:
+                if state.header_bytes != write.rewrite.header or file.size_bytes() < write.rewrite.end_bytes:
+                    break  # Replaced or damaged.
+                write = FieldWrite(state.header_bytes, field.tidy(state.header, state.index, file.read))
+            commit(folder, {cell: write}, None)
 
 
 def recover(folder: Folder, store: FieldStore) -> None:
@@ -74,20 +102,29 @@ def recover(folder: Folder, store: FieldStore) -> None:
     if folder.find(journal.PATH) is None:
         return
     previous = store.journal()
-    for cell, header in previous.headers().items():
-        if (entry := folder.find(field.path_of(cell))) is None:
-            continue
-        location = Path(entry.location)
+    entries = {cell: folder.find(field.path_of(cell)) for cell in previous.headers()}
+    locations = {cell: Path(entry.location) for cell, entry in entries.items() if entry is not None}
+    found = {cell: read(location, field.HEADER_BYTES) for cell, location in locations.items()}
+    for cell, header in previous.headers_over(found).items():
         if header is None:
-            disk.remove(location)
-            disk.sync_folder(location.parent)
-        elif _read(location, len(header)) != header:  # A read-only field may be why the commit failed.
-            with disk.File.open(location, writable=True) as file:
+            disk.remove(locations[cell])
+            disk.sync_folder(locations[cell].parent)
+        elif found[cell] != header:  # A read-only field may be why the commit failed.
+            with disk.File.open(locations[cell], writable=True) as file:
                 file.write(0, header)
                 file.sync()
     if previous.manifest is not None:
-        folder.write(manifest.PATH, previous.manifest)
+        current = _read_if_there(folder.locate(manifest.PATH))
+        if current is not None and previous.manifest_over(current) != current:
+            folder.write(manifest.PATH, previous.manifest)
+    if previous.history is not None:
+        _restore_head(_head_location(folder), *previous.history)
     folder.remove(journal.PATH)
+
+
+def read(location: Path, length: int | None = None) -> bytes:
+    with disk.File.open(location) as file:
+        return file.read(0, file.size_bytes() if length is None else length)
 
 
 def _layer_change(edited: EditedStore, state: FieldState | None, channel: Stored, chunks: list[Cell]) -> LayerChange:
@@ -123,21 +160,40 @@ def _write_field(location: Path, write: FieldWrite) -> None:
     if is_new:
         disk.make_folder(location.parent)
     with disk.File.create(location) if is_new else disk.File.open(location, writable=True) as file:
+        if not is_new and file.read(0, field.HEADER_BYTES) != write.previous_header:
+            raise passing(LockedError(f"{location} was replaced during the commit, as by git; try again"))
         for offset, data in write.rewrite.writes:
             file.write(offset, data)
         file.write(0, write.rewrite.header)
         file.sync()
 
 
-def _read(location: Path, length: int | None = None) -> bytes:
-    with disk.File.open(location) as file:
-        return file.read(0, file.size_bytes() if length is None else length)
-
-
 def _trim(location: Path, rewrite: Rewrite) -> None:
+    with disk.File.open(location, writable=True) as file:
+        if file.read(0, field.HEADER_BYTES) != rewrite.header:  # Already replaced.
+            return
+        if not rewrite.is_empty and file.size_bytes() > rewrite.end_bytes:
+            file.truncate(rewrite.end_bytes)
     if rewrite.is_empty:
         disk.remove(location)
+
+
+def _restore_head(location: Path, previous: bytes | None, new: bytes) -> None:
+    if _read_if_there(location) != new:  # It was not reached, or the journal came here from another checkout.
         return
-    with disk.File.open(location, writable=True) as file:
-        if file.size_bytes() > rewrite.end_bytes:
-            file.truncate(rewrite.end_bytes)
+    if previous is None:
+        disk.remove(location)
+        disk.sync_folder(location.parent)
+    else:
+        disk.write_whole(location, previous)
+
+
+def _head_location(folder: Folder) -> Path:
+    # Not through `Folder`, which would list every step to find it.
+    return Path(folder.name, history.FOLDER, history.HEAD_NAME)
+
+
+def _read_if_there(location: Path) -> bytes | None:
+    with suppress(NotFoundError):
+        return read(location)
+    return None

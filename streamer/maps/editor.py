@@ -1,20 +1,24 @@
 """The editable map."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
+from typing import Literal
 
 from numpy.typing import ArrayLike
 
 from streamer.errors import InvalidInputError, NotFoundError, StreamerError
 from streamer.formats import built, field, manifest
-from streamer.maps import commits, edits
+from streamer.formats.history import Head, Step, encode_head
+from streamer.maps import checkouts, commits, edits, history
+from streamer.maps.commits import FieldWrite
 from streamer.maps.field_store import FieldStore
 from streamer.maps.map import Map, sample_origin
 from streamer.model import channels as channel_model
 from streamer.model import checks
-from streamer.model.channels import Channel
+from streamer.model.channels import Channel, Scene
+from streamer.model.grid import Cell
 from streamer.storage import disk, locks
 from streamer.vfs import mounts
 from streamer.vfs.files import Files, MountFiles
@@ -27,21 +31,25 @@ class Editor(Map):
     """A map that can be changed, by one thread of one editor at a time.
 
     Changes stay in memory, where this editor's own reads see them, until `commit`. Leaving `with` commits; leaving
-    it by an exception rolls back.
+    it by an exception rolls back. Changes lie over whatever is on disk at the time, so git may replace files meanwhile.
     """
 
     def __init__(self, folder: Folder, cleanup: ExitStack) -> None:
-        self._folder = folder
+        self._folder, self._location = folder, Path(folder.name)
+        self._history = history.History(self._location)
         files = Files(mounts.mounted(folder.name, cleanup))
         self._fields = FieldStore(MountFiles(files, files.mounts()[0]))
         commits.recover(folder, self._fields)
         super().__init__(files, cleanup)
         self._committed_manifest = self._manifest
+        self._added: dict[str, Channel] = {}
         self._store = self._edited = edits.EditedStore(self._fields)
 
     def add_channel(self, channel: Channel) -> None:
         self._check_open()
+        self._refresh()
         self._manifest = manifest.make(self.block_size, [*self._manifest.channels.values(), channel])
+        self._added[channel.name] = channel
 
     def write_block(self, channel: str, bx: int, bz: int, data: ArrayLike | bytes) -> None:
         """Replace one block: a raster's (samples, samples), or any number of records."""
@@ -59,26 +67,39 @@ class Editor(Map):
         self._edited.write_samples(raster, *sample_origin(raster, sx, sz), edits.as_samples(raster, data))
 
     def commit(self, label: str = "") -> None:
-        """Put all changes on disk, or none. If it raises, they are still here to be committed again."""
+        """Put all changes on disk as one undo step, or none. If it raises, they are here to be committed again."""
         self._check_open()
         checks.text(label, "label")
         commits.recover(self._folder, self._fields)
+        if not self._has_changes():
+            return
+        self._refresh()
+        new_manifest = self._manifest_to_commit()
         writes = commits.prepare(self._fields, self._edited, self._manifest.channels)
-        new_manifest = None if self._manifest is self._committed_manifest else manifest.encode(self._manifest)
         if writes or new_manifest:
-            try:
-                commits.commit(self._folder, writes, new_manifest)
-            except BaseException:
-                with suppress(StreamerError):  # The journal stays in force until a later attempt succeeds.
-                    commits.recover(self._folder, self._fields)
-                raise
-        self._committed_manifest = self._manifest
-        self._edited.edits.clear()
+            checkouts.require_checked_out(self._location, writes)
+            self._write(writes, new_manifest, self._stage_step(label, writes, new_manifest))
+        if new_manifest:
+            self._committed_manifest = manifest.decode(new_manifest, manifest.PATH)
+        self.rollback()
 
     def rollback(self) -> None:
         """Forget all changes since the last commit."""
         self._manifest = self._committed_manifest
+        self._added.clear()
         self._edited.edits.clear()
+
+    def undo(self) -> bool:
+        """Take back the last commit, on disk and all or nothing. False if there is none to take back.
+
+        Raises `InvalidInputError`, and changes nothing, while there are uncommitted changes or if a block of that
+        commit has since been changed from elsewhere.
+        """
+        return self._replay("undo")
+
+    def redo(self) -> bool:
+        """Make the last undone commit again. False if there is none, as after a new commit. Refuses as `undo` does."""
+        return self._replay("redo")
 
     def close(self) -> None:
         """Commit, and let the next editor in. To discard the changes instead, call `rollback` first."""
@@ -98,7 +119,70 @@ class Editor(Map):
             super().close()
 
     def _refresh(self) -> None:
-        """Only this editor adds channels."""
+        """Git may have replaced world.json. Channels with uncommitted changes stay as this editor knows them."""
+        if self._cleanup is not None:
+            self._committed_manifest = stored = self._mounted.require_manifest()
+            own = {name: self._manifest.channels[name] for name in (*self._added, *self._edited.edits)}
+            self._manifest = manifest.make(stored.block_size, {**stored.channels, **own}.values())
+
+    def _has_changes(self) -> bool:
+        return bool(self._added or self._edited.edits)
+
+    def _manifest_to_commit(self) -> bytes | None:
+        """The world.json on disk with this editor's new channels, or None if it lacks none."""
+        stored = self._committed_manifest
+        for name in (*self._added, *self._edited.edits):
+            ours = self._manifest.channels[name]
+            if not _is_stored_alike(ours, stored.channels.get(name, self._added.get(name))):
+                raise InvalidInputError(
+                    f'{self._location}: {manifest.PATH} was changed from elsewhere, and its channel "{name}" is not '
+                    "the one that these changes are for; put that channel back and commit again, or roll back"
+                )
+        new = [channel for name, channel in self._added.items() if name not in stored.channels]
+        return manifest.encode(manifest.make(stored.block_size, [*stored.channels.values(), *new])) if new else None
+
+    def _stage_step(self, label: str, writes: Mapping[Cell, FieldWrite], new_manifest: bytes | None) -> Head | None:
+        layers = history.record(self._edited, self._manifest.channels, writes)
+        if layers is None:
+            return self._history.stage(None)
+        manifests = (self._read_manifest(), new_manifest) if new_manifest else None
+        # Another version of zstd may write the same blocks as other bytes. That is no step.
+        return self._history.stage(Step(label, layers, manifests)) if layers or manifests else None
+
+    def _replay(self, verb: Literal["undo", "redo"]) -> bool:
+        self._check_open()
+        if self._has_changes():
+            raise InvalidInputError(f"cannot {verb} while there are uncommitted changes; commit or roll back first")
+        commits.recover(self._folder, self._fields)
+        if (found := self._history.neighbour(forwards=verb == "redo")) is None:
+            return False
+        step, head = found
+        replay = history.Replay(step, verb, self._fields, self._location, self._read_manifest())
+        writes = commits.prepare(self._fields, replay.edited, replay.channels)
+        checkouts.require_checked_out(self._location, writes)
+        self._write(writes, replay.new_manifest, head)
+        self._manifest = self._committed_manifest = replay.manifest
+        return True
+
+    def _write(self, writes: Mapping[Cell, FieldWrite], new_manifest: bytes | None, head: Head | None) -> None:
+        with self._recovering():
+            commits.commit(self._folder, writes, new_manifest, None if head is None else encode_head(head))
+        # The commit stands. The rest only gives space back, and a later commit will do it if this one cannot.
+        with suppress(StreamerError), self._recovering():
+            self._history.settle()
+            commits.tidy(self._folder, self._fields, writes)
+
+    @contextmanager
+    def _recovering(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            with suppress(StreamerError):  # The journal stays in force until a later attempt succeeds.
+                commits.recover(self._folder, self._fields)
+            raise
+
+    def _read_manifest(self) -> bytes:
+        return commits.read(self._folder.locate(manifest.PATH))
 
 
 def create(folder: disk.Location, channels: Iterable[Channel], *, block_size: float = 4.0) -> Editor:
@@ -129,6 +213,12 @@ def editable_folder(folder: disk.Location) -> Path:
     if not location.is_dir() or Folder(location).find(manifest.PATH) is None:
         raise NotFoundError(f"{location} is not a world: it has no {manifest.PATH}")
     return location
+
+
+def _is_stored_alike(ours: Channel, theirs: Channel | None) -> bool:
+    if theirs is None or isinstance(ours, Scene) or isinstance(theirs, Scene):
+        return ours == theirs
+    return manifest.layout_of(ours) == manifest.layout_of(theirs)
 
 
 def _lock(location: Path, cleanup: ExitStack) -> Folder:

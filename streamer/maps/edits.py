@@ -1,11 +1,12 @@
 """Changes that are not yet committed, and how they lie over what is stored.
 
 An edit remembers which blocks it touched and nothing else of its chunk. It is merged with the stored chunk only when
-it is read or committed, so it never carries an old copy of its neighbours over a newer one.
+it is read or committed, so it never carries an old copy of its neighbours over a newer one. The same goes for the
+other samples of a block that is written only in part.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from streamer.maps.store import Contents, Store
 from streamer.model import checks, grid, limits
 from streamer.model.channels import Raster, Records, Stored, check_bytes, chunk_side, field_chunks, shape_of
 from streamer.model.chunks import Blocks
-from streamer.model.grid import FIELD_BLOCKS, Array, Cell
+from streamer.model.grid import FIELD_BLOCKS, Array, Cell, Mask
 
 
 class Edit:
@@ -27,14 +28,36 @@ class Edit:
         self.touched = np.zeros((channel.chunk_blocks,) * 2, bool)
         self.present = np.zeros_like(self.touched)
         self.records: dict[Cell, Array] = {}
+        self.borrowed: Mask | None = None
+        """The samples of touched blocks that were not written, only copied from the stored chunk."""
         if isinstance(channel, Raster):
             self.square = assembly.filled(channel, chunk_side(channel), chunk_side(channel))
+
+    @classmethod
+    def setting(cls, channel: Stored, touched: Mask, blocks: Blocks | None) -> Self:
+        """The edit that makes the touched blocks as they are in `blocks`, which has no others."""
+        edit = cls(channel)
+        edit.touched = touched
+        if blocks is not None:
+            edit.present = blocks.present
+            if blocks.counts is None:
+                edit.square = blocks.data
+            else:
+                rows, columns = np.nonzero(blocks.present)
+                parts = np.split(blocks.data, np.cumsum(blocks.counts[rows, columns], dtype=np.int64)[:-1])
+                edit.records = dict(zip(zip(columns.tolist(), rows.tolist(), strict=True), parts, strict=True))
+        return edit
+
+    def needs_base(self) -> bool:
+        return not self.touched.all() or (self.borrowed is not None and bool(self.borrowed.any()))
 
     def put(self, column: int, row: int, block: Array | None) -> None:
         self.touched[row, column], self.present[row, column] = True, block is not None
         if isinstance(self.channel, Raster):
             blocks = grid.split_squares(self.square, self.channel.samples)
             blocks[row, column] = self.channel.fill if block is None else block
+            if self.borrowed is not None:
+                grid.split_squares(self.borrowed, self.channel.samples)[row, column] = False
         elif block is None:
             self.records.pop((column, row), None)
         else:
@@ -47,11 +70,14 @@ class Edit:
             return None
         if isinstance(self.channel, Records):
             return self._records_over(base, present)
-        if base is None:
+        if base is None and self.borrowed is None:
             return Blocks(present, self.square)
-        square = base.data.copy()
-        samples = self.channel.samples
+        side, samples = chunk_side(self.channel), self.channel.samples
+        square = assembly.filled(self.channel, side, side) if base is None else base.data.copy()
         grid.split_squares(square, samples)[self.touched] = grid.split_squares(self.square, samples)[self.touched]
+        if base is not None and self.borrowed is not None:
+            stored = self.borrowed & _by_sample(base.present, samples)
+            square[stored] = base.data[stored]
         return Blocks(present, square)
 
     def _records_over(self, base: Blocks | None, present: Array) -> Blocks:
@@ -89,16 +115,22 @@ class EditedStore(Store):
             for cell in grid.cells_under(sx, sz, width, depth, side)
         }
         # A block that is written only in part keeps its other samples. Read them first: reading can fail.
-        ragged = [
+        ragged = {
             cell for cell, ((z, x), _) in places.items() if any(n % samples for n in (z.start, z.stop, x.start, x.stop))
-        ]
-        current = checked(self.load(channel, ragged)) if ragged else {}
+        }
+        current = checked(self.load(channel, list(ragged))) if ragged else {}
         for cell, (in_chunk, in_data) in places.items():
             edit = self._edit(channel, cell)
             if cell in current:
                 edit.square = current[cell].data.copy()
             edit.square[in_chunk] = data[in_data]
             blocks = tuple(slice(span.start // samples, -(-span.stop // samples)) for span in in_chunk)
+            if cell in ragged:
+                fresh = np.zeros_like(edit.touched)
+                fresh[blocks] = ~edit.touched[blocks]
+                edit.borrowed = _by_sample(fresh, samples) | (False if edit.borrowed is None else edit.borrowed)
+            if edit.borrowed is not None:
+                edit.borrowed[in_chunk] = False
             edit.touched[blocks] = edit.present[blocks] = True
 
     def fields(self) -> list[Cell]:
@@ -119,7 +151,7 @@ class EditedStore(Store):
     def load(self, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
         edits = self.edits.get(channel.name, {})
         # A chunk that is wholly rewritten needs nothing stored, which is also how a damaged one is repaired.
-        needed = [cell for cell in chunks if cell not in edits or not edits[cell].touched.all()]
+        needed = [cell for cell in chunks if cell not in edits or edits[cell].needs_base()]
         found = self.base.load(channel, needed) if needed else {}
         for cell in edits.keys() & chunks:
             if not isinstance(base := found.get(cell), StreamerError):
@@ -133,6 +165,54 @@ class EditedStore(Store):
         if cell not in edits:
             edits[cell] = Edit(channel)
         return edits[cell]
+
+
+def presence(channel: Stored, blocks: Blocks | None) -> Mask:
+    return np.zeros((channel.chunk_blocks,) * 2, bool) if blocks is None else blocks.present
+
+
+def differing(channel: Stored, these: Blocks | None, those: Blocks | None) -> Mask:
+    """The blocks in which two states of a chunk differ. It goes by bits, so NaN equals itself and -0 is not 0."""
+    changed: Mask = presence(channel, these) ^ presence(channel, those)
+    if these is None or those is None:
+        return changed
+    both = these.present & those.present
+    if isinstance(channel, Raster):
+        unequal = (_bytes_of(these.data) != _bytes_of(those.data)).reshape(len(both), channel.samples, len(both), -1)
+        changed[both] = unequal.any(axis=(1, 3))[both]
+        return changed
+    assert these.counts is not None and those.counts is not None
+    changed |= these.counts != those.counts
+    if (alike := ~changed & (these.counts > 0)).any():
+        sizes = these.counts[alike].astype(np.int64) * channel.dtype.itemsize
+        unequal = _record_bytes(these, alike) != _record_bytes(those, alike)
+        changed[alike] = np.logical_or.reduceat(unequal, np.cumsum(sizes) - sizes)
+    return changed
+
+
+def only(blocks: Blocks | None, wanted: Mask) -> Blocks | None:
+    """The chunk less all other blocks, to be encoded. None if that leaves nothing."""
+    if blocks is None or not (present := blocks.present & wanted).any():
+        return None
+    if blocks.counts is None:
+        return Blocks(present, blocks.data)
+    return Blocks(present, _record_bytes(blocks, present).view(blocks.data.dtype), blocks.counts * present)
+
+
+def _record_bytes(blocks: Blocks, wanted: Mask) -> Array:
+    """Picked out as bytes, because numpy does not copy the padding of structured records."""
+    assert blocks.counts is not None
+    sizes = blocks.counts.ravel().astype(np.int64) * blocks.data.itemsize
+    picked: Array = _bytes_of(blocks.data)[np.repeat(wanted.ravel(), sizes)]
+    return picked
+
+
+def _bytes_of(array: Array) -> Array:
+    return np.frombuffer(array.tobytes(), np.uint8)
+
+
+def _by_sample(blocks: Mask, samples: int) -> Mask:
+    return blocks.repeat(samples, axis=0).repeat(samples, axis=1)
 
 
 def as_block(channel: Stored, data: Any) -> Array:
