@@ -1,8 +1,8 @@
 """A disk that fails on command and can lose power, after the way SQLite is tested.
 
 It stands in for `disk.system`. Every call still reaches the real disk, and is also noted, so that at any moment it can
-write out a folder as a power cut might have left it: what was synced is there, and each write, truncation or change
-of name since then is kept, lost or torn, in any order.
+give a folder's files as a power cut might have left them: what was synced is there, and each write, truncation or
+change of name since then is kept, lost or torn, in any order.
 """
 
 import errno
@@ -50,17 +50,16 @@ class FragileDisk(disk.System):
         self.synced_names = dict(self.names)
         self.renamings = []  # Each is one atomic change of names in a folder.
 
-    def write_out(self, target, rng):
+    def after_power_cut(self, rng):
+        """The files that might be left, as sorted pairs of path and contents."""
         names = dict(self.synced_names)
         for change in self.renamings:
             names |= change if rng.random() < 0.5 else {}
-        for location, inode in sorted(names.items()):
-            if inode is not None:
-                copy = target / location.relative_to(self.root)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(inode.after_power_cut(rng))
-        target.mkdir(exist_ok=True)
-        return target
+        return tuple(
+            (location.relative_to(self.root), inode.after_power_cut(rng))
+            for location, inode in sorted(names.items())
+            if inode is not None
+        )
 
     def create(self, location):
         self._call()

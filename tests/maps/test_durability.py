@@ -1,6 +1,7 @@
 """A commit is all or nothing, whatever the disk does and whoever is reading."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from streamer import Raster, Records
 from tests import crashes, power, worlds
 
 FIELD = 64
+BALLAST_BYTES = 2000  # Enough that the holes beside it are not tidied away.
 
 
 def observe(folder):
@@ -34,6 +36,7 @@ def change(folder):
 @pytest.fixture
 def original(tmp_path):
     with streamer.create(tmp_path / "original", [Raster("h", "i2", samples=1), Records("things", "u1")]) as editor:
+        editor.write_block("things", 9, 9, np.random.default_rng(0).bytes(BALLAST_BYTES))
         for seed in range(2):  # Twice, so that there are holes to reuse.
             editor.write_samples("h", 0, 0, worlds.heights(seed, 0, FIELD + 8, 2))
             for bx in (0, 1, 3 * FIELD):
@@ -44,7 +47,13 @@ def original(tmp_path):
 
 @pytest.fixture
 def trial(tmp_path, original):
-    trial = crashes.Trial(tmp_path, original, change, observe, lambda folder: streamer.edit(folder).close())
+    def reopen(folder):
+        with streamer.edit(folder) as editor:
+            assert not editor.redo()
+            if "new" in editor.channels:
+                assert editor.undo() and observe(folder) == trial.old and editor.redo()
+
+    trial = crashes.Trial(tmp_path, original, change, observe, reopen)
     assert trial.old != trial.new
     return trial
 
@@ -59,6 +68,61 @@ def test_a_commit_survives_a_power_cut_at_any_call(trial):
 
 def test_the_harness_notices_the_removal_of_any_sync(trial):
     assert trial.syncs > 5 and trial.syncs_that_can_go() == []
+
+
+def test_tidying_survives_any_failure_and_power_cut(tmp_path):
+    def shrink(folder):
+        with streamer.edit(folder) as editor:
+            editor.write_block("b", 0, 0, noise[:3000])
+
+    def observe(folder):
+        with streamer.open_map(folder) as opened:
+            return opened.read_block("b", 0, 0).tobytes()
+
+    noise = np.random.default_rng(0).bytes(9000)
+    with streamer.create(folder := tmp_path / "original", [Records("b", "u1")]) as editor:
+        editor.write_block("b", 0, 0, noise)
+    trial = crashes.Trial(tmp_path, folder, shrink, observe, lambda folder: streamer.edit(folder).close())
+    trial.fail_each_call()
+    trial.cut_power_at_each_call()
+    shrink(folder)
+    assert (folder / "fields" / "0_0.field").stat().st_size < 6000
+
+
+def crash_before_the_journal_goes(folder):
+    def before_call(system):
+        if "new" in (folder / "world.json").read_text():
+            raise OSError("the power went")
+
+    with power.fragile(folder, before_call), pytest.raises(OSError, match="power"):
+        change(folder)
+    assert (folder / "world.journal").exists()
+
+
+def test_recovery_leaves_alone_what_git_has_replaced_since_the_crash(original, tmp_path):
+    with streamer.edit(theirs := shutil.copytree(original, tmp_path / "theirs")) as editor:
+        editor.write_samples("h", -4, 0, np.full((2, 8), 77))
+        editor.add_channel(Records("theirs", "u1"))
+    crash_before_the_journal_goes(original)
+    for path in ("world.json", "fields/0_0.field", "fields/-1_0.field"):
+        shutil.copy(theirs / path, original / path)
+    with streamer.edit(original) as editor:
+        assert list(editor.channels) == ["h", "things", "theirs"]
+    assert observe(original) == observe(theirs)
+
+
+def test_a_field_that_is_replaced_in_the_middle_of_a_commit_is_not_written_to(original, tmp_path):
+    def pull(system):
+        if system.calls == 1:
+            shutil.copy(theirs / "fields/0_0.field", original / "fields/0_0.field")
+
+    with streamer.edit(theirs := shutil.copytree(original, tmp_path / "theirs")) as editor:
+        editor.write_block("things", 1, 0, b"theirs")
+    with streamer.edit(original) as editor:
+        editor.write_block("things", 0, 0, b"ours")
+        with power.fragile(original, pull), pytest.raises(streamer.LockedError, match="replaced"):
+            editor.commit()
+    assert observe(original)[3][:2] == [b"ours", b"theirs"]
 
 
 def test_changes_outlive_a_full_disk_and_can_be_committed_later(original):
@@ -102,15 +166,20 @@ def test_a_flip_of_any_byte_gives_the_right_data_or_an_error(original):
         with streamer.open_map(folder) as opened:
             return opened.read_samples("h", 0, 0, FIELD, 2).tobytes(), opened.read_block("things", 1, 0).tobytes()
 
-    right, field = observe(original), original / "fields" / "0_0.field"
-    errors = 0
-    for offset in range(field.stat().st_size):
-        worlds.flip(field, offset)
-        try:
-            assert observe(original) == right
-        except streamer.CorruptDataError as error:
-            errors += "0_0.field" in str(error)
-        worlds.flip(field, offset)
+    with streamer.edit(original) as editor:
+        editor.delete_block("things", 9, 9)
+    right, errors = observe(original), 0
+    # In place, because some file systems flush a file that is truncated and written again.
+    with (original / "fields" / "0_0.field").open("r+b", buffering=0) as field:
+        for offset, byte in enumerate(field.read()):
+            field.seek(offset)
+            field.write(bytes([byte ^ 0x5A]))
+            try:
+                assert observe(original) == right
+            except streamer.CorruptDataError as error:
+                errors += "0_0.field" in str(error)
+            field.seek(offset)
+            field.write(bytes([byte]))
     assert errors > 1000
 
 

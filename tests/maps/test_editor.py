@@ -1,12 +1,13 @@
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
 
 import streamer
 from streamer import InvalidInputError, Raster, Records, Scene
-from tests import worlds
+from tests import power, worlds
 
 NESTED = np.dtype([("id", ">u2"), ("at", "<f4", (3,)), ("tag", [("name", "S4"), ("on", "?")])], align=True)
 
@@ -110,6 +111,75 @@ def test_a_block_can_be_rewritten_at_any_size_and_its_clusters_are_reused(editor
         editor.commit()
         assert editor.read_block("b", 3, 3).tobytes() == data
     assert len(snapshot(tmp_path)["0_0.field"]) < 110_000
+
+
+@pytest.mark.parametrize(("blocks", "chunk_blocks"), [(1, 8), (3, 1), (30, 2)])
+def test_a_field_stays_within_twice_its_live_bytes(tmp_path, blocks, chunk_blocks):
+    rng, live = random.Random(blocks), {}
+    growing = [(rng.randrange(blocks), int(2 ** rng.uniform(12, 17))) for _ in range(60)]
+    with streamer.create(tmp_path, [Records("b", "u1", chunk_blocks=chunk_blocks)]) as editor, power.fragile(tmp_path):
+        for bx, size in [*growing, *[(bx, 4000) for bx in range(blocks)]]:
+            live[bx] = rng.randbytes(size)
+            editor.write_block("b", bx, 0, live[bx])
+            editor.commit()
+            assert len(snapshot(tmp_path)["0_0.field"]) <= 2 * sum(map(len, live.values()))
+        assert {bx: editor.read_block("b", bx, 0).tobytes() for bx in live} == live
+
+
+@pytest.fixture
+def pull(editor, tmp_path, tmp_path_factory):
+    """Makes a change in a copy of the world, and brings its files over as git would."""
+
+    def pull(change):
+        theirs = shutil.copytree(tmp_path, tmp_path_factory.mktemp("theirs") / "w", ignore=without_private_files)
+        with streamer.edit(theirs) as other:
+            change(other)
+        shutil.rmtree(tmp_path / "fields", ignore_errors=True)
+        shutil.copytree(theirs, tmp_path, ignore=without_private_files, dirs_exist_ok=True)
+
+    without_private_files = shutil.ignore_patterns(".streamer")
+    return pull
+
+
+def test_uncommitted_samples_lie_over_a_pull_even_within_one_block(editor, pull):
+    editor.write_samples("h", 0, 0, np.zeros((4, 8)))
+    editor.commit()
+    editor.write_samples("h", 1, 0, [[1]])
+    editor.write_samples("h", 2, 0, [[2]])
+    pull(lambda other: other.write_samples("h", 2, 0, [[7, 8, 9]]))
+    editor.commit()
+    assert editor.read_samples("h", 0, 0, 6, 1).tolist() == [[0, 1, 2, 8, 9, 0]]
+    assert editor.undo() and editor.read_samples("h", 0, 0, 6, 1).tolist() == [[0, 0, 7, 8, 9, 0]]
+
+
+def test_an_uncommitted_edit_does_not_bring_back_what_a_pull_deleted(editor, pull):
+    editor.write_block("h", 1, 0, np.zeros((4, 4)))
+    editor.commit()
+    editor.write_samples("h", 3, 0, [[1]])
+    pull(lambda other: other.delete_block("h", 1, 0))
+    assert editor.read_samples("h", 2, 0, 3, 1).tolist() == [[-1, 1, -1]]
+
+
+def test_channels_added_here_and_by_a_pull_are_all_kept(editor, pull, tmp_path):
+    editor.add_channel(Records("ours", "u1"))
+    editor.add_channel(Records("both", "u1"))
+    pull(lambda other: (other.add_channel(Records("theirs", "u1")), other.add_channel(Records("both", "u1"))))
+    editor.write_block("theirs", 0, 0, b"known without reopening")
+    editor.commit()
+    with streamer.open_map(tmp_path) as opened:
+        assert list(opened.channels)[5:] == ["theirs", "both", "ours"] and opened.extent("theirs") == (0, 0, 1, 1)
+
+
+def test_changes_to_a_channel_that_a_pull_redefined_wait_in_the_editor(editor, pull, tmp_path):
+    before = (tmp_path / "world.json").read_bytes()
+    editor.add_channel(Records("new", "u1"))
+    editor.write_block("new", 0, 0, b"ours")
+    pull(lambda other: other.add_channel(Raster("new", "f4")))
+    with pytest.raises(InvalidInputError, match='from elsewhere, and its channel "new"'):
+        editor.commit()
+    (tmp_path / "world.json").write_bytes(before)
+    editor.commit()
+    assert editor.read_block("new", 0, 0).tobytes() == b"ours"
 
 
 def test_a_write_touches_only_its_own_chunk_and_field(editor, tmp_path):
