@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from streamer.cli import terminal
-from streamer.importers.height_files import Encoding
+from streamer.importers.height_files import Encoding, RawLayout
 from streamer.importers.heightmap import import_heightmap
 from streamer.importers.scene import import_scene
 
@@ -19,13 +19,16 @@ _LISTED = 20
 
 @app.command()
 def heightmap(
-    file: Annotated[Path, typer.Argument(help="An SRTM .hgt file or a PNG.")],
+    file: Annotated[Path, typer.Argument(help="A PNG, GeoTIFF, .hgt, .hgt.zip, .raw, .r16 or .r32.")],
     world: _World,
     channel: _Channel = "height",
     spacing: Annotated[float, typer.Option(help="Metres between samples.")] = 1,
     scale: Annotated[float | None, typer.Option(help="Multiply each value by this.")] = None,
     offset: Annotated[float | None, typer.Option(help="Then add this.")] = None,
     encoding: Annotated[Encoding | None, typer.Option(help="How a coloured PNG holds its heights.")] = None,
+    width: Annotated[int | None, typer.Option(help="Samples in a row of a raw file that is not square.")] = None,
+    dtype: Annotated[str | None, typer.Option(help='Of a raw file, such as uint8, float32 or ">u2".')] = None,
+    nodata: Annotated[float | None, typer.Option(help="Another value that marks a void.")] = None,
 ) -> None:
     """Import terrain, with its south-west corner at (0, 0) and +z north."""
     with terminal.progress("Importing") as report:
@@ -37,8 +40,12 @@ def heightmap(
             scale=scale,
             offset=offset,
             encoding=encoding,
+            raw=RawLayout(width, dtype),
+            nodata=nodata,
             on_progress=report,
         )
+    if done.warning:
+        terminal.warn(done.warning)
     terminal.say(
         f"Imported {done.width}×{done.depth} {done.dtype} samples, from {done.lowest:g} to {done.highest:g}, "
         f'as "{channel}" in {world}.' + (f" Filled {done.voids} voids from their neighbours." if done.voids else "")

@@ -14,7 +14,6 @@ from streamer.model import checks
 from streamer.model.channels import Raster
 from streamer.model.grid import FIELD_BLOCKS, Array
 
-_VOID = -32768
 _NEW_BLOCK_SAMPLES = 4
 _BORDER = 2  # One sample closes the mesh, and a second gives its last row the same normals as the neighbour's first.
 
@@ -26,6 +25,7 @@ class Imported(Struct, frozen=True):
     lowest: float
     highest: float
     voids: int
+    warning: str | None
 
 
 def import_heightmap(
@@ -37,23 +37,28 @@ def import_heightmap(
     scale: float | None,
     offset: float | None,
     encoding: height_files.Encoding | None,
+    raw: height_files.RawLayout,
+    nodata: float | None,
     on_progress: Callable[[float], None],
 ) -> Imported:
     spacing = checks.number(spacing, "--spacing", 1e-3, 1e5)
-    heights = height_files.read(file, encoding)
-    holes = heights == _VOID
+    found = height_files.read(file, encoding, raw)
+    heights, holes, warning = found.samples, voids.find(found.samples, [found.nodata, nodata]), found.warning
     if count := int(holes.sum()):
         if count == holes.size:
             raise InvalidInputError(f"{file}: every sample is a void")
-        voids.fill(heights, holes)
+        voids.fill(heights := np.require(heights, requirements="W"), holes)
+    del found, holes
     if scale is not None or offset is not None:
-        heights = heights.astype(np.float32)
+        heights = heights.astype(np.float64 if heights.dtype == np.float64 else np.float32)
         heights *= checks.number(1 if scale is None else scale, "--scale")
         heights += checks.number(offset or 0, "--offset")
+    depth, width = heights.shape
+    imported = Imported(width, depth, heights.dtype.name, float(heights.min()), float(heights.max()), count, warning)
     with importing(world, spacing * _NEW_BLOCK_SAMPLES) as destination:
         _write(destination, _channel(destination, channel, heights, spacing), heights, on_progress)
-    depth, width = heights.shape
-    return Imported(width, depth, heights.dtype.name, float(heights.min()), float(heights.max()), count)
+        del heights  # The editor has its own copy, and the commit needs room.
+    return imported
 
 
 def _channel(destination: Destination, name: str, heights: Array, spacing: float) -> Raster:

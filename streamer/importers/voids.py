@@ -1,8 +1,25 @@
 """Filling the holes in measured terrain."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamer.model.grid import Array, Mask
+
+_CUSTOMARY = -32768
+
+
+def find(heights: Array, declared: Sequence[float | None]) -> Mask:
+    is_float = heights.dtype.kind == "f"
+    voids: Mask = heights == _CUSTOMARY
+    if is_float:
+        voids |= ~np.isfinite(heights)
+    for value in declared:
+        if value is not None and is_float and abs(value) > 1e38:  # The lowest float, rounded in many ways as text.
+            voids |= np.sign(value) * heights > 1e38
+        elif value is not None:
+            voids |= heights == value
+    return voids
 
 
 def fill(heights: Array, voids: Mask) -> None:

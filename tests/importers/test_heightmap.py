@@ -1,8 +1,11 @@
 import csv
 import re
+import sys
+import zipfile
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import streamer
@@ -55,7 +58,18 @@ def test_a_coloured_png_needs_an_encoding(command, encoding, metres):
     assert imported(1, 1) == pytest.approx(metres, abs=0.1)
 
 
-@pytest.mark.parametrize(("name", "content"), [("a.hgt", b"123456"), ("a.hgt", b""), ("a.png", b"no"), ("a.doc", b"")])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.hgt", b"123456"),
+        ("a.hgt", b""),
+        ("a.png", b"no"),
+        ("a.doc", b""),
+        ("a.tif", b"II*\0"),
+        ("a.zip", b"no"),
+        ("a.raw", b""),
+    ],
+)
 def test_a_bad_file_is_named_and_makes_no_world(command, tmp_path, name, content):
     worlds.write_files(tmp_path, {name: content})
     assert name in command("import", "heightmap", name, "w", fails=True)
@@ -69,16 +83,64 @@ def test_an_import_onto_a_full_disk_leaves_no_world(command, tmp_path):
     assert not (tmp_path / "deep").exists()
 
 
+def test_a_raw_file_starts_in_the_south_and_is_square_unless_told(command):
+    square = worlds.heights(0, 0, 6, 6).astype("<u2") + 300
+    square.tofile("a.r16")
+    assert "warning" not in command("import", "heightmap", "a.r16", "w")
+    assert np.array_equal(imported(6, 6)[::-1], square)
+    square.byteswap().tofile("mac.raw")
+    assert "big-endian" in command("import", "heightmap", "mac.raw", "w")
+    NORTH_UP[::-1].astype(">f4").tofile("b.raw")
+    assert "--width" in command("import", "heightmap", "b.raw", "w", fails=True)
+    command("import", "heightmap", "b.raw", "w", "--channel", "b", "--width", 5, "--dtype", ">f4")
+    assert np.array_equal(imported(5, 3, "b"), NORTH_UP)
+
+
+def test_a_zipped_hgt(command):
+    with zipfile.ZipFile("a.hgt.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("tiles/A.HGT", NORTH_UP[:, :3].astype(">i2").tobytes())
+        archive.writestr("__MACOSX/tiles/._A.HGT", b"stub")
+    command("import", "heightmap", "a.hgt.zip", "w")
+    assert np.array_equal(imported(3, 3), NORTH_UP[:, :3])
+
+
 @pytest.mark.parametrize(
-    "name", ["N44W072.hgt", "ogre_terrain.png", "panda3d_heightfield.png", "terrarium_grand_canyon_11_385_803.png"]
+    ("dtype", "void", "declared"),
+    [
+        ("i2", -9999, "-9999"),
+        ("u2", 0, "0"),
+        ("f4", np.nan, "nan"),
+        ("f4", -3.4028235e38, "-3.40282e+38"),
+        ("f4", -32768, ""),
+    ],
 )
-def test_public_heightmaps_match_an_independent_reader(command, shared, name):
+def test_a_geotiffs_voids_are_filled(command, dtype, void, declared):
+    heights = NORTH_UP.astype(dtype)
+    heights[1, 2] = void
+    tifffile.imwrite("a.tif", heights, compression="lzw", extratags=[(42113, "s", 0, declared)] if declared else [])
+    assert "1 void" in command("import", "heightmap", "a.tif", "w")
+    assert imported(5, 3).dtype == dtype and np.array_equal(imported(5, 3), NORTH_UP)
+
+
+def test_a_missing_extra_is_one_line(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tifffile", None)
+    assert "world-streamer[geotiff]" in command("import", "heightmap", "a.tif", "w", fails=True)
+
+
+def test_public_heightmaps_match_an_independent_reader(command, shared):
     with (shared / "SOURCES.tsv").open(encoding="utf-8") as sources:
-        (facts,) = (row["facts"] for row in csv.DictReader(sources, delimiter="\t") if row["file"].endswith(name))
-    options = ["--encoding", "terrarium"] if "terrarium" in name else []
-    command("import", "heightmap", shared / "heightmaps" / name, "w", *options)
-    depth, width = map(int, re.search(r"cols\)=(\d+)x(\d+)", facts).groups())
-    heights = imported(width, depth)
-    assert heights.mean(dtype=float) == pytest.approx(float(re.search(r"mean=(\S+)", facts)[1]), abs=1e-3)
-    for row, column, value in re.findall(r"\[(\d+),(\d+)\]=(\S+)", facts):
-        assert heights[int(row), int(column)] == pytest.approx(float(value), abs=1e-3)
+        rows = [row for row in csv.DictReader(sources, delimiter="\t") if row["file"].startswith("heightmaps/")]
+    assert len(rows) == len(list((shared / "heightmaps").iterdir()))
+    for name, facts in ((row["file"], row["facts"]) for row in rows):
+        options = ["--encoding", "terrarium"] if "terrarium" in name else []
+        said = command("import", "heightmap", shared / name, "w", "--channel", name, *options)
+        depth, width = map(int, re.search(r"cols\)=(\d+)x(\d+)", facts).groups())
+        heights = imported(width, depth, name)[:: -1 if name.endswith(".r16") else 1]
+        stated = {key: float(value) for key, value in re.findall(r"(min|max|mean|nodata_cells)=(\S+)", facts)}
+        assert heights.max() == pytest.approx(stated["max"], abs=1e-3) and heights.min() > -10_000
+        if stated["nodata_cells"]:
+            assert f"{stated['nodata_cells']:.0f} voids" in said
+        elif stated["min"] != -32768:
+            assert heights.mean(dtype=float) == pytest.approx(stated["mean"], abs=1e-3)
+        for row, column, value in re.findall(r"\[(\d+),(\d+)\]=(\S+)", facts):
+            assert float(value) <= -32768 or heights[int(row), int(column)] == pytest.approx(float(value), abs=1e-3)
