@@ -70,18 +70,10 @@ class Editor(Map):
         """Put all changes on disk as one undo step, or none. If it raises, they are here to be committed again."""
         self._check_open()
         checks.text(label, "label")
-        commits.recover(self._folder, self._fields)
-        if not self._has_changes():
-            return
-        self._refresh()
-        new_manifest = self._manifest_to_commit()
-        writes = commits.prepare(self._fields, self._edited, self._manifest.channels)
-        if writes or new_manifest:
-            checkouts.require_checked_out(self._location, writes)
-            self._write(writes, new_manifest, self._stage_step(label, writes, new_manifest))
-        if new_manifest:
-            self._committed_manifest = manifest.decode(new_manifest, manifest.PATH)
-        self.rollback()
+        with checkouts.changing_fields(self._location):
+            commits.recover(self._folder, self._fields)
+            if self._has_changes():
+                self._commit(label)
 
     def rollback(self) -> None:
         """Forget all changes since the last commit."""
@@ -95,11 +87,13 @@ class Editor(Map):
         Raises `InvalidInputError`, and changes nothing, while there are uncommitted changes or if a block of that
         commit has since been changed from elsewhere.
         """
-        return self._replay("undo")
+        with checkouts.changing_fields(self._location):
+            return self._replay("undo")
 
     def redo(self) -> bool:
         """Make the last undone commit again. False if there is none, as after a new commit. Refuses as `undo` does."""
-        return self._replay("redo")
+        with checkouts.changing_fields(self._location):
+            return self._replay("redo")
 
     def close(self) -> None:
         """Commit, and let the next editor in. To discard the changes instead, call `rollback` first."""
@@ -127,6 +121,17 @@ class Editor(Map):
 
     def _has_changes(self) -> bool:
         return bool(self._added or self._edited.edits)
+
+    def _commit(self, label: str) -> None:
+        self._refresh()
+        new_manifest = self._manifest_to_commit()
+        writes = commits.prepare(self._fields, self._edited, self._manifest.channels)
+        if writes or new_manifest:
+            checkouts.require_checked_out(self._location, writes)
+            self._write(writes, new_manifest, self._stage_step(label, writes, new_manifest))
+        if new_manifest:
+            self._committed_manifest = manifest.decode(new_manifest, manifest.PATH)
+        self.rollback()
 
     def _manifest_to_commit(self) -> bytes | None:
         """The world.json on disk with this editor's new channels, or None if it lacks none."""

@@ -37,9 +37,9 @@ class FieldStore(FieldReader, MountStore):
         """None if there is no world.json."""
         while True:
             data = self._manifest_bytes()
-            previous = self.journal().manifest if data else None
+            committed = self.journal().manifest_over(data) if data else data
             if data == self._manifest_bytes():
-                data = previous or data
+                data = committed
                 return None if data is None else manifest.decode(data, f"{self._files.name}: {manifest.PATH}")
 
     def journal(self) -> journal.Journal:
@@ -57,13 +57,13 @@ class FieldStore(FieldReader, MountStore):
             return headers
         deadline = time.monotonic() + PATIENCE_S
         while True:
-            previous = self.journal().headers()
+            previous = self.journal()
             headers, before = self._headers(fields), headers
             if same_headers(headers, before):
                 break
             self._check_deadline(deadline)
-        for cell in previous.keys() & headers.keys():
-            if (header := previous[cell]) is None:
+        for cell, header in previous.headers_over(headers).items():
+            if header is None:
                 del headers[cell]
             else:
                 headers[cell] = header

@@ -7,7 +7,7 @@ written or deleted. So a write never has to read the world, and it still means t
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -128,6 +128,8 @@ class Save:
                     commits.recover(self._folder, self._fields)
                     if writes := commits.prepare(self._fields, frozen, self._manifest.channels):
                         commits.commit(self._folder, writes, None)
+                        with suppress(StreamerError):  # The commit stands, and a later one can give the space back.
+                            commits.tidy(self._folder, self._fields, writes)
                     with self._lock:
                         self._edited.base = self._fields
                 if is_fresh:

@@ -106,6 +106,7 @@ def test_recovery_leaves_alone_what_git_has_replaced_since_the_crash(original, t
     crash_before_the_journal_goes(original)
     for path in ("world.json", "fields/0_0.field", "fields/-1_0.field"):
         shutil.copy(theirs / path, original / path)
+    assert observe(original) == observe(theirs)
     with streamer.edit(original) as editor:
         assert list(editor.channels) == ["h", "things", "theirs"]
     assert observe(original) == observe(theirs)
