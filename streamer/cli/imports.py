@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import terminal
+from streamer.cli import import_tiled, terminal
 from streamer.importers.height_files import Encoding, RawLayout
 from streamer.importers.heightmap import import_heightmap
 from streamer.importers.scene import import_scene
 
 app = typer.Typer(help="Bring a file into a world, which is created if there is none.", no_args_is_help=True)
+app.command()(import_tiled.tiled)
 
 _World = Annotated[Path, typer.Argument(help="The world's folder.")]
 _Channel = Annotated[str, typer.Option(help="The channel's name.")]

@@ -1,0 +1,9 @@
+"""Tile maps and assets for pygame-ce. docs/pygame.md is the manual."""
+
+from streamer.extras import needed
+
+with needed("pygame", "Drawing with pygame"):
+    from streamer.engines.pygame.assets import asset_decoders
+    from streamer.engines.pygame.tile_map import TileMap
+
+__all__ = ["TileMap", "asset_decoders"]

@@ -1,0 +1,152 @@
+"""What we use of Tiled's files, under the names of its JSON format."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+TILE_ID = 0x0FFFFFFF
+"""The bits of a gid that are not flips."""
+
+Gid: TypeAlias = Annotated[int, Meta(ge=0, le=0xFFFFFFFF)]
+_Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31)]
+_Place: TypeAlias = Annotated[int, Meta(ge=-(2**31), le=2**31)]
+_Side: TypeAlias = Annotated[int, Meta(ge=1, le=2**14)]
+_Number: TypeAlias = Annotated[float, Meta(ge=-1e12, le=1e12)]
+_Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
+_Colour: TypeAlias = Annotated[str, Meta(pattern=r"^#?([0-9a-fA-F]{2}){3,4}$")]
+_Alignment: TypeAlias = Literal[
+    "unspecified", "topleft", "top", "topright", "left", "center", "right", "bottomleft", "bottom", "bottomright"
+]
+
+
+class Property(Struct):
+    value: Any
+    name: str = ""
+    type: str = "string"
+
+
+class _Described(Struct, kw_only=True, rename={"kind": "class"}):
+    name: str = ""
+    kind: str = ""
+    properties: list[Property] | dict[str, Any] = []
+
+
+class Point(Struct):
+    x: _Number = 0
+    y: _Number = 0
+
+
+class Object(_Described, kw_only=True):
+    x: _Number
+    y: _Number
+    id: _Count = 0
+    type: str = ""
+    width: _Number = 0
+    height: _Number = 0
+    rotation: _Number = 0
+    opacity: _Share = 1
+    visible: bool = True
+    gid: Gid = 0
+    point: bool = False
+    ellipse: bool = False
+    capsule: bool = False
+    polygon: list[Point] | None = None
+    polyline: list[Point] | None = None
+    text: dict[str, Any] | None = None
+
+
+class Template(Struct):
+    object: dict[str, Any]
+    tileset: dict[str, Any] | None = None
+
+
+class Frame(Struct):
+    tileid: _Count
+    duration: _Count
+
+
+class Tile(_Described, kw_only=True):
+    id: _Count
+    type: str = ""
+    image: str | None = None
+    x: _Count = 0
+    y: _Count = 0
+    width: _Count = 0
+    height: _Count = 0
+    animation: list[Frame] = []
+
+
+class Tileset(_Described, kw_only=True):
+    tilewidth: _Count
+    tileheight: _Count
+    tilecount: _Count = 0
+    margin: _Count = 0
+    spacing: _Count = 0
+    image: str | None = None
+    transparentcolor: _Colour | None = None
+    tileoffset: Point | None = None
+    objectalignment: _Alignment = "unspecified"
+    tilerendersize: Literal["tile", "grid"] = "tile"
+    tiles: list[Tile] = []
+
+
+class TilesetUse(Struct):
+    firstgid: Annotated[int, Meta(ge=1, le=TILE_ID)]
+    source: str | None = None
+
+
+class Piece(Struct):
+    """A rectangle of a tile layer. Tiled says "chunk", which here means something else."""
+
+    x: _Place
+    y: _Place
+    width: _Count
+    height: _Count
+    data: str | list[Gid]
+
+
+class Layer(_Described, kw_only=True):
+    type: Literal["tilelayer", "objectgroup", "imagelayer", "group"]
+    visible: bool = True
+    opacity: _Share = 1
+    tintcolor: _Colour | None = None
+    offsetx: _Number = 0
+    offsety: _Number = 0
+    parallaxx: _Number = 1
+    parallaxy: _Number = 1
+    x: _Place = 0
+    y: _Place = 0
+    width: _Count = 0
+    height: _Count = 0
+    encoding: Literal["csv", "base64"] = "csv"
+    compression: Literal["", "zlib", "gzip", "zstd"] = ""
+    data: str | list[Gid] | None = None
+    chunks: list[Piece] | None = None
+    objects: list[dict[str, Any]] | None = None
+    """Unchecked until their templates have filled them in."""
+    draworder: Literal["topdown", "index"] = "topdown"
+    image: str | None = None
+    transparentcolor: _Colour | None = None
+    repeatx: bool = False
+    repeaty: bool = False
+    layers: "list[Layer] | None" = None
+
+
+class Map(_Described, kw_only=True):
+    layers: list[Layer]
+    tilewidth: _Side
+    tileheight: _Side
+    tilesets: list[dict[str, Any]] = []
+    infinite: bool = False
+    orientation: Literal["orthogonal", "isometric", "staggered", "hexagonal"] = "orthogonal"
+    renderorder: Literal["right-down", "right-up", "left-down", "left-up"] = "right-down"
+    staggeraxis: Literal["x", "y"] = "y"
+    staggerindex: Literal["odd", "even"] = "odd"
+    hexsidelength: _Count = 0
+    backgroundcolor: _Colour | None = None
+
+
+def rgba(colour: str) -> tuple[int, ...]:
+    """Tiled puts alpha first, or leaves it out."""
+    alpha, *rgb = bytes.fromhex(colour.removeprefix("#").rjust(8, "f"))
+    return *rgb, alpha
