@@ -12,7 +12,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 from streamer.errors import CorruptDataError
 from streamer.formats import field, frames
 from streamer.formats.scene_pages import PageId
-from streamer.model import paths
+from streamer.model import grid, paths
 from streamer.model.channels import Raster
 from streamer.model.grid import Array, Cell
 
@@ -76,6 +76,12 @@ def is_needed_for(channels: Iterable[str], *, with_files: bool) -> Callable[[str
         return with_files if field_of(path) is None else len(parts) == 2 or parts[2] in marks
 
     return is_needed
+
+
+def tiles_in(chunk_bytes: Array, tile_chunks: int) -> list[Cell]:
+    """A field's tiles that are not empty."""
+    rows, columns = np.nonzero(grid.split_squares(chunk_bytes, tile_chunks).any(axis=(2, 3)))
+    return list(zip(columns.tolist(), rows.tolist(), strict=True))
 
 
 def tile_path(cell: Cell, channel: str, tile: Cell) -> str:

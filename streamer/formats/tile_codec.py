@@ -5,6 +5,7 @@ Small frames pay mostly for set-up, so a tile is as large as stays quick to deco
 along x, transposes once, and sums along z.
 """
 
+import itertools
 import math
 import struct
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ TILE_BYTES = 2**17
 _RAW, _NARROW, _PLANES = range(3)
 _START = struct.Struct("<BI")
 _RUN = 16
+_GAP_BYTES, _LONG_ROW_BYTES = 64, 3072
 
 
 def candidates(samples: Array) -> Iterator[bytes]:
@@ -53,7 +55,7 @@ def check(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...], what: str) 
     expected = count + wide * (4 + dtype.itemsize) if mode == _NARROW else count * dtype.itemsize
     if mode not in (_RAW, _NARROW, _PLANES) or len(data) != _START.size + expected:
         raise CorruptDataError(f"{what} is damaged: it is not a tile of this channel")
-    if mode == _NARROW and wide and np.frombuffer(data, "<u4", wide, _START.size + count).max() >= count:
+    if mode == _NARROW and wide and max(struct.unpack_from(f"<{wide}I", data, _START.size + count)) >= count:
         raise CorruptDataError(f"{what} is damaged: it names a sample outside the tile")
 
 
@@ -62,14 +64,15 @@ def decode(tiles: Sequence[bytes], dtype: np.dtype[Any], shape: tuple[int, ...])
     little, bits = dtype.newbyteorder("<"), np.dtype(f"<i{dtype.itemsize}")
     side, bands = shape[0], math.prod(shape[2:])
     filtered = [data for data in tiles if data[0] != _RAW]
-    rows = -(-side // _RUN) * _RUN
-    by_x = np.empty((rows, len(filtered), bands, side), bits)
+    by_x = _rows(side, (len(filtered), bands, side), bits)
     for number, data in enumerate(filtered):
         _read_residuals(data, by_x[:side, number])
     _sum_down(by_x)
-    by_z = np.empty((rows, len(filtered), side, bands), bits)
+    # Each tile is turned where it lies, since fresh memory costs more than a copy through the processor's cache.
+    by_z, turned = by_x.reshape(len(by_x), len(filtered), side, bands), np.empty((side, side, bands), bits)
     for number in range(len(filtered)):
-        by_z[:side, number] = by_x[:side, number].transpose(2, 0, 1)
+        turned[:] = by_x[:side, number].transpose(2, 0, 1)
+        by_z[:side, number] = turned
     _sum_down(by_z)
     summed = iter(by_z[:side].view(little).swapaxes(0, 1))
     squares = (np.frombuffer(data, little, offset=_START.size) if data[0] == _RAW else next(summed) for data in tiles)
@@ -85,15 +88,27 @@ def _read_residuals(data: bytes, into: Array) -> None:
     into[:] = np.ndarray(into.shape, np.int8, data, _START.size)
     if wide:
         places = np.frombuffer(data, "<u4", wide, _START.size + into.size)
-        into[np.unravel_index(places, into.shape)] = np.frombuffer(
-            data, into.dtype, wide, len(data) - wide * into.itemsize
-        )
+        into.flat[places] = np.frombuffer(data, into.dtype, wide, len(data) - wide * into.itemsize)
+
+
+def _rows(count: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Whole runs of rows, with a gap after each: at a stride of a power of two, a column would thrash the cache."""
+    count, length = -(-count // _RUN) * _RUN, math.prod(shape)
+    return np.empty((count, length + _GAP_BYTES // dtype.itemsize), dtype)[:, :length].reshape(count, *shape)
 
 
 def _sum_down(values: Array) -> None:
-    """`np.cumsum` down the first axis, in place and several times faster: within runs of rows, then across them."""
-    if values.size:
-        runs = values.reshape(len(values) // _RUN, _RUN, -1)
-        for row in range(1, _RUN):
-            runs[:, row] += runs[:, row - 1]
-        runs[1:] += np.cumsum(runs[:-1, -1], axis=0, dtype=values.dtype)[:, None]
+    """`np.cumsum` down the first axis, in place and several times faster."""
+    rows = values.reshape(len(values), -1)
+    if rows[0].nbytes >= _LONG_ROW_BYTES:
+        _add_each_to_next(rows)
+    elif rows.size:  # Calls would cost more than sums, so go within runs of rows, then across them.
+        runs = rows.reshape(len(rows) // _RUN, _RUN, -1)
+        _add_each_to_next(runs.swapaxes(0, 1))
+        _add_each_to_next(runs[:, -1])
+        runs[1:, :-1] += runs[:-1, -1:]
+
+
+def _add_each_to_next(rows: Array) -> None:
+    for before, row in itertools.pairwise(rows):
+        np.add(row, before, row)

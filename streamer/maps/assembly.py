@@ -1,6 +1,7 @@
 """Stored blocks put together into what callers ask for: rectangles of samples, and chunks with borders."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -27,6 +28,8 @@ def read_samples(load: _Load, channel: Raster, sx: int, sz: int, width: int, dep
 
 
 def filled(channel: Raster, depth: int, width: int) -> Array:
+    if channel.fill == 0 and math.copysign(1, channel.fill) > 0:  # Untouched until it is written.
+        return np.zeros(shape_of(channel, depth, width), channel.dtype)
     return np.full(shape_of(channel, depth, width), np.array(channel.fill, channel.dtype))
 
 

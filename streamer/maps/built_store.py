@@ -24,7 +24,8 @@ from streamer.vfs.volume import Entry
 
 _T = TypeVar("_T")
 _RECENT_BYTES = 4 * limits.MIB
-_DECODE_BYTES = limits.MIB // 2  # What stays in the processor's cache between the filter's passes.
+_KEPT_TILES = 4  # A larger read is not one that a tool repeats block by block.
+_DECODE_BYTES = 2 * limits.MIB
 
 
 class _Layer(Struct, frozen=True, eq=False):
@@ -32,6 +33,8 @@ class _Layer(Struct, frozen=True, eq=False):
     contents: Contents
     masks: Mask
     """[row, column, z, x]: each chunk's written blocks."""
+    tiles: list[Cell]
+    """Those that are not empty."""
 
 
 class _Tile(Struct, frozen=True, eq=False):
@@ -117,7 +120,8 @@ class BuiltStore(MountStore):
             chunk_bytes: Array = np.ndarray((side, side), "<u4", stored.chunk_bytes).astype(np.int64)
         else:
             chunk_bytes = np.where(masks.any(axis=(2, 3)), chunk_codec.raster_bytes(channel), 0)
-        return self._recent.put(key, _Layer(stored, Contents(mask, chunk_bytes), masks), mask.size + chunk_bytes.nbytes)
+        layer = _Layer(stored, Contents(mask, chunk_bytes), masks, built.tiles_in(chunk_bytes, stored.tile_chunks))
+        return self._recent.put(key, layer, mask.size + chunk_bytes.nbytes)
 
     def _load(self, channel: Stored, chunks: Sequence[Cell], border: int) -> Outcomes[Blocks]:
         side = field_chunks(channel)
@@ -130,8 +134,12 @@ class BuiltStore(MountStore):
                 continue
             if border and isinstance(channel, Raster) and not _is_built_for(layer.stored, channel, border):
                 raise _OtherSettings
-            sizes, per_field = layer.contents.chunk_bytes, side // layer.stored.tile_chunks
-            held = [chunk for chunk in groups[cell] if sizes.item(chunk[1] % side, chunk[0] % side)]
+            sizes, per_field, held = layer.contents.chunk_bytes, side // layer.stored.tile_chunks, groups[cell]
+            if not sizes.all():
+                held = [chunk for chunk in held if sizes.item(chunk[1] % side, chunk[0] % side)]
+            if held and per_field == 1:
+                tiles.append(_Tile(cell, (0, 0), layer, held))
+                continue
             for (tx, tz), part in grid.by_square(held, layer.stored.tile_chunks).items():
                 tiles.append(_Tile(cell, (tx % per_field, tz % per_field), layer, part))
         self._prefetch(channel, tiles)
@@ -154,24 +162,28 @@ class BuiltStore(MountStore):
                 raise _OtherSettings
             side = layer.stored.tile_chunks * chunk_side(channel)
             (rows, columns), _ = grid.overlap(cell, field_side, sx, sz, width, depth)
-            sizes = grid.split_squares(layer.contents.chunk_bytes, layer.stored.tile_chunks)
-            under = grid.cells_under(
-                columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start, side
-            )
-            tiles += [_Tile(cell, (tx, tz), layer, []) for tx, tz in under if sizes[tz, tx].any()]
+            tiles += [
+                _Tile(cell, (tx, tz), layer, [])
+                for tx, tz in layer.tiles
+                if tx * side < columns.stop and columns.start < (tx + 1) * side
+                if tz * side < rows.stop and rows.start < (tz + 1) * side
+            ]
         self._prefetch(channel, tiles)
         samples = assembly.filled(channel, depth, width)
-        step = max(1, _DECODE_BYTES // tile_codec.TILE_BYTES)
+        step = _DECODE_BYTES // tile_codec.TILE_BYTES
         for start in range(0, len(tiles), step):
-            batch = tiles[start : start + step]
-            for tile, square in zip(batch, self._read_tiles(channel, batch, keep=len(tiles) <= step), strict=True):
-                if isinstance(square, StreamerError):
-                    raise square
-                side, skirt = tile.layer.stored.tile_chunks * chunk_side(channel), tile.layer.stored.border
-                x, z = (tile.field[axis] * (field_side // side) + tile.place[axis] for axis in (0, 1))
-                in_tile, in_samples = grid.overlap((x, z), side, sx, sz, width, depth)
-                samples[in_samples] = square[skirt:, skirt:][in_tile]
+            self._place(channel, tiles[start : start + step], samples, sx, sz, keep=len(tiles) <= _KEPT_TILES)
         return samples
+
+    def _place(self, channel: Raster, tiles: list[_Tile], samples: Array, sx: int, sz: int, *, keep: bool) -> None:
+        for tile, square in zip(tiles, self._read_tiles(channel, tiles, keep=keep), strict=True):
+            if isinstance(square, StreamerError):
+                raise square
+            stored, (fx, fz), (tx, tz) = tile.layer.stored, tile.field, tile.place
+            side, per_field = stored.tile_chunks * chunk_side(channel), field_chunks(channel) // stored.tile_chunks
+            cell = fx * per_field + tx, fz * per_field + tz
+            in_tile, in_samples = grid.overlap(cell, side, sx, sz, samples.shape[1], samples.shape[0])
+            samples[in_samples] = square[stored.border :, stored.border :][in_tile]
 
     def _prefetch(self, channel: Stored, tiles: list[_Tile]) -> None:
         self._files.prefetch(built.tile_path(tile.field, channel.name, tile.place) for tile in tiles)
@@ -240,15 +252,16 @@ def _is_built_for(stored: BuiltLayer, channel: Raster, border: int) -> bool:
 
 def _cut_squares(channel: Raster, tile: _Tile, square: Array, border: int) -> Outcomes[Blocks]:
     stored, side, per_field = tile.layer.stored, chunk_side(channel), field_chunks(channel)
-    has_other_fill = stored.fill != built.fill_of(channel)
-    found: Outcomes[Blocks] = {}
-    for cx, cz in tile.chunks:
-        x, z = (cx % stored.tile_chunks) * side + stored.border, (cz % stored.tile_chunks) * side + stored.border
-        present = tile.layer.masks[cz % per_field, cx % per_field]
-        data = square[z - border : z + side + border, x - border : x + side + border]
-        if has_other_fill:
-            chunk_codec.fill_absent((data := data.copy())[None], present[None], channel.fill)
-        found[cx, cz] = Blocks(present, data)
+    count, masks, wide = stored.tile_chunks, tile.layer.masks, side + 2 * border
+    spans = [slice(start, start + wide) for start in range(stored.border - border, len(square), side)]
+    found: Outcomes[Blocks] = {
+        (cx, cz): Blocks(masks[cz % per_field, cx % per_field], square[spans[cz % count], spans[cx % count]])
+        for cx, cz in tile.chunks
+    }
+    if stored.fill != built.fill_of(channel):
+        for cell, blocks in checked(found).items():
+            chunk_codec.fill_absent((data := blocks.data.copy())[None], blocks.present[None], channel.fill)
+            found[cell] = Blocks(blocks.present, data)
     return found
 
 

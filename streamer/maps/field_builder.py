@@ -51,7 +51,7 @@ def build_field(job: Job) -> list[tuple[str, Packed]]:
         if isinstance(channel, Scene) or not (contents := checked(store.contents(channel, [job.cell])).get(job.cell)):
             continue
         layer = head[channel.name] = _layer(channel, contents)
-        for tile in _tiles(contents.chunk_bytes, layer.tile_chunks):
+        for tile in sorted(built.tiles_in(contents.chunk_bytes, layer.tile_chunks), key=grid.hilbert_index):
             cx, cz = (job.cell[axis] * field_chunks(channel) + tile[axis] * layer.tile_chunks for axis in (0, 1))
             forms = map(packer.pack, _encodings(store, channel, cx, cz, layer.tile_chunks))
             smallest = min(forms, key=lambda packed: sum(map(len, packed.segments)))
@@ -69,11 +69,6 @@ def _layer(channel: Stored, contents: Contents) -> BuiltLayer:
     if isinstance(channel, Records):
         return BuiltLayer(*common, chunk_bytes=sizes.astype("<u4").tobytes())
     return BuiltLayer(*common, channel.border, built.fill_of(channel))
-
-
-def _tiles(chunk_bytes: Array, tile_chunks: int) -> list[Cell]:
-    rows, columns = np.nonzero(grid.split_squares(chunk_bytes, tile_chunks).any(axis=(2, 3)))
-    return sorted(zip(columns.tolist(), rows.tolist(), strict=True), key=grid.hilbert_index)
 
 
 def _encodings(store: FieldReader, channel: Stored, cx: int, cz: int, count: int) -> Iterator[bytes]:

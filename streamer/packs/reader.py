@@ -193,6 +193,9 @@ class EntryBlob:
         return self._record.size_bytes
 
     def read(self, offset: int, length: int) -> bytes:
+        if not offset and 0 < self._record.size_bytes <= min(length, SEGMENT_BYTES):
+            with suppress(CorruptDataError):  # The usual case. If it has moved, the long way follows it.
+                return self._reader.contents(self._record)
         end = min(offset + length, self._record.size_bytes)
         parts = []
         while offset < end:

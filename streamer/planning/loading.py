@@ -1,6 +1,7 @@
 """What to read and decode next, and what to do with the results."""
 
 import heapq
+import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from streamer.errors import QUICK_WAITS_S, StreamerError, is_passing
 from streamer.model import limits
-from streamer.model.grid import Array
+from streamer.model.grid import Array, Mask
 from streamer.planning.lane import Lane
 from streamer.planning.plan import Plan
 from streamer.planning.requests import Answer, Content, Key, Link, Listing
@@ -37,6 +38,7 @@ _SLOW_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 
 _GENTLE_ITEMS = 4
 _GENTLE_SCENE_PAGES = 2
+_LATER_BATCHES = 8
 _BATCH_BYTES = 2 * limits.MIB
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
 _STREAMS_READING = 4
@@ -116,6 +118,9 @@ class Loading:
                 room = 1 if lane.is_download else self._batch_items[kind]
                 if gently and kind == PAGE and not lane.source.is_grid:
                     room = min(room, _GENTLE_SCENE_PAGES)
+                elif not gently and kind == CHUNK and not self._link.is_remote:
+                    # The first batch is small so that the nearest ground comes soon. After it, hops are only a cost.
+                    room *= 1 if len(slots) > len(lane.wanted) - room else _LATER_BATCHES
                 elif gently:
                     room = min(-(-room // 2), _GENTLE_ITEMS + len(lane.wanted) - len(slots))
                 taken = [self._take(lane, slots, kind, room)]
@@ -147,6 +152,8 @@ class Loading:
             wanted &= (table.wants[batch.slots] > 0) & ~table.refused[batch.slots]
         if not wanted.all():
             self._give_up(batch.slots[~wanted])
+        if table.kind[batch.slots[0]] == CHUNK and self._decoder_for(batch.keys[0]) is None:
+            wanted &= ~self._store_as_expected(batch.slots, answers, wanted)
         for slot, key, answer, is_wanted in zip(
             batch.slots.tolist(), batch.keys, answers, wanted.tolist(), strict=True
         ):
@@ -225,6 +232,16 @@ class Loading:
         self.is_starved |= len(taken) < len(slots)
         self._plan.to_read.served(lane)
         return taken
+
+    def _store_as_expected(self, slots: Array, answers: Sequence[Any], wanted: Mask) -> Mask:
+        """The usual batch all at once: chunks that need no decoder and are the size that their page said."""
+        table = self._table
+        sizes = np.array([answer.size_bytes if type(answer) is Content else -1 for answer in answers])
+        plain: Mask = wanted & (sizes == table.size[slots])
+        for slot, answer in itertools.compress(zip(slots.tolist(), answers, strict=True), plain.tolist()):
+            table.contents[slot], table.values[slot] = answer.value, answer.value.data
+        table.stage[slots[plain]] = READY
+        return plain
 
     def _store(self, slot: int, content: Content, needs_decoding: bool) -> None:
         table = self._table

@@ -25,7 +25,12 @@ def start_reader(
     if isinstance(source, mounts.VFS):
         if worker == "process":
             raise InvalidInputError('a VFS lives in this process; for worker="process", give paths or URLs instead')
-    elif worker == "process" or (worker == "auto" and _is_heavy(source, order)):
+    elif worker != "thread":
+        if worker == "auto" and not any(map(addresses.is_url, mounts.listed(source))):
+            with ExitStack() as local:
+                if not (reader := open_reader(source, order, local, pause=pause)).has_large_scene():
+                    cleanup.push(local.pop_all())
+                    return reader
         # Absolute, because a restarted child must find the same files after the game has changed its folder.
         listed = [
             str(s) if addresses.is_url(s) else os.path.abspath(disk.location_of(s)) for s in mounts.listed(source)
@@ -36,10 +41,3 @@ def start_reader(
             if worker == "process":
                 raise
     return open_reader(source, order, cleanup, pause=pause)
-
-
-def _is_heavy(source: disk.Location | Sequence[disk.Location], order: Order) -> bool:
-    if any(map(addresses.is_url, mounts.listed(source))):
-        return True
-    with ExitStack() as cleanup:
-        return open_reader(source, replace(order, compact=False, watch=False), cleanup).has_large_scene()

@@ -1,5 +1,6 @@
 """What the scheduler needs of storage, and the reader that does the work."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -93,17 +94,15 @@ def open_reader(
 
 
 def answer_by_kind(keys: Sequence[Key], answer_alike: Callable[[list[Any]], Sequence[Answer]]) -> list[Answer]:
-    """Keys of one type and channel are answered together. An error that is raised answers them all."""
-    groups: dict[tuple[type, str | None], list[Any]] = {}
-    for key in keys:
-        groups.setdefault((type(key), getattr(key, "channel", None)), []).append(key)
-    answers: dict[Key, Answer] = {}
-    for group in groups.values():
+    """Neighbouring keys of one type and channel are answered together. An error that is raised answers them all."""
+    answers: list[Answer] = []
+    for _, alike in itertools.groupby(keys, lambda key: (type(key), getattr(key, "channel", None))):
+        group = list(alike)
         try:
-            answers.update(zip(group, answer_alike(group), strict=True))
+            answers += answer_alike(group)
         except StreamerError as error:
-            answers.update(dict.fromkeys(group, error))
-    return [detached(each) if isinstance(each := answers[key], StreamerError) else each for key in keys]
+            answers += [error] * len(group)
+    return [detached(each) if isinstance(each, StreamerError) else each for each in answers]
 
 
 def read_file(reader: Reader, path: str) -> bytes:

@@ -43,10 +43,11 @@ class BytesBlob:
 
 def read_whole(blob: Blob, limit_bytes: int) -> bytes:
     """Read a blob and close it."""
-    with closing(blob):
-        size_bytes = blob.size_bytes()
-        check_bytes(blob.name, size_bytes, limit_bytes)
+    try:
+        check_bytes(blob.name, size_bytes := blob.size_bytes(), limit_bytes)
         return blob.read(0, size_bytes)
+    finally:
+        blob.close()
 
 
 def pieces_of(blob: Blob, piece_bytes: int = 2**20) -> Iterator[bytes]:
