@@ -15,7 +15,7 @@ def is_tile_map(settings: opening.Settings) -> bool:
     order = settings.order()
     with ExitStack() as cleanup:
         files = Files(mounts.mounted(settings.source, cleanup, order.key, order.web()))
-        return settings.scene is None and files.find(INDEX_PATH) is not None
+        return files.find(INDEX_PATH) is not None
 
 
 def show(settings: opening.Settings, screenshot: Path | None) -> None:

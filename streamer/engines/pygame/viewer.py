@@ -17,6 +17,7 @@ from streamer.model.chunks import Chunk
 from streamer.model.events import ChunkLoaded, ChunkUnloaded, Event, LoadFailed, NodeLoaded, NodeUnloaded
 from streamer.model.keys import ChunkKey, NodeKey
 from streamer.model.nodes import Node
+from streamer.reading.reader import SCENE_CHANNEL
 from streamer.runtime import opening
 from streamer.runtime.world import World
 
@@ -67,7 +68,7 @@ class _Viewer:
         self._frames_ms = deque([0.0], maxlen=60)
         self._has_overlay = True
         self._go_home()
-        shown = [name for name in tiles.layers if name in world.channels]
+        shown = [name for name in world.channels if name in tiles.layers or name == SCENE_CHANNEL]
         self._window = world.add_window(tiles.area(screen), channels=shown)
 
     def run(self) -> None:
@@ -79,8 +80,9 @@ class _Viewer:
 
     def save(self, file: Path) -> None:
         self._take(self._world.poll_until_settled())
-        self._frame()
-        self._frame()  # This one shows the time that the first took.
+        self._frames_ms = deque(self._frames_ms, maxlen=1)
+        for _ in range(3):  # The first frame fills caches, and the third shows the time that the second took.
+            self._frame()
         pygame.image.save(self._screen, picture := io.BytesIO(), "png")
         with os_errors(file):
             file.write_bytes(picture.getvalue())
@@ -170,7 +172,7 @@ class _Viewer:
         tiles, frames_ms = self._tiles, self._frames_ms
         loading = "" if self._window.ready else f"   {self._window.progress:.0%}"
         lines = [
-            f"x {tiles.centre[0]:,.0f}   z {tiles.centre[1]:,.0f}   zoom {tiles.zoom:g}{loading}",
+            f"x {tiles.centre[0]:z,.0f}   z {tiles.centre[1]:z,.0f}   zoom {tiles.zoom:g}{loading}",
             f"{len(self._chunks):,} chunks   {len(self._shapes):,} objects",
             f"{self._world.stats().bytes_held / 1e6:,.1f} MB held",
             f"frame {frames_ms[-1]:.1f} ms   worst {max(frames_ms):.1f}",

@@ -50,7 +50,7 @@ class Artwork:
         """A template numbers tiles by its own tileset, which the map has under another number, or not at all."""
         if use.source is None or gid & TILE_ID < use.firstgid:
             raise ValueError(f"its tile {gid} is not in an external tileset")
-        file = documents.referred_to(template, use.source).resolve()
+        file = documents.referred_to(template, use.source)
         entry = next((each for each in self._entries if each.file == file), None)
         return gid - use.firstgid + (entry or self._add_file(self._first_free_gid(), file)).first_gid
 
@@ -77,7 +77,7 @@ class Artwork:
         """Brings an image in, once however often it is named, and describes it as the index does."""
         if not reference:
             return None
-        location = documents.referred_to(file, reference).resolve()
+        location = documents.referred_to(file, reference)
         if location not in self._images:
             self._images[location] = self._bring_in(location)
         path = self._images[location]
@@ -86,7 +86,7 @@ class Artwork:
     def _add_file(self, first_gid: int, file: Path) -> _Entry:
         written = documents.read(file, "tileset")
         with documents.blaming(file):
-            return self._add(first_gid, written, file.resolve())
+            return self._add(first_gid, written, file)
 
     def _add(self, first_gid: int, written: dict[str, Any], file: Path) -> _Entry:
         tileset = documents.checked(written, Tileset)

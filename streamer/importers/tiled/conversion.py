@@ -70,7 +70,7 @@ def import_tiled(file: Path, world: Path, *, on_progress: Callable[[float], None
         layers = _named(list(_flattened(tiled.layers, None)), warnings.append)
         rasters = _read_tiles(layers, tiled.infinite)
         scenes = _read_objects(layers, Objects(tiled, file, artwork, warnings.append))
-        index = _index(tiled, file, layers, artwork) | _whereabouts(rasters, scenes)
+        index = msgspec.json.encode(_index(tiled, file, layers, artwork) | _whereabouts(rasters, scenes))
     with importing(world) as destination:
         _retire_layers(destination, world, file, rasters.keys() | scenes.keys(), warnings.append)
         for done, (name, pieces) in enumerate(rasters.items()):
@@ -81,7 +81,7 @@ def import_tiled(file: Path, world: Path, *, on_progress: Callable[[float], None
             _write_nodes(destination, name, nodes)
         for path, data in artwork.files.items():
             destination.write_file(path, data)
-        destination.write_file(INDEX_PATH, msgspec.json.format(msgspec.json.encode(index), indent=1))
+        destination.write_file(INDEX_PATH, msgspec.json.format(index, indent=1))
     tiles = sum(int(np.count_nonzero(gids)) for pieces in rasters.values() for _, _, gids in pieces)
     objects = sum(map(len, scenes.values()))
     return Imported(len(rasters), tiles, len(scenes), objects, len(artwork.files), list(dict.fromkeys(warnings)))
@@ -150,7 +150,7 @@ def _read_objects(layers: dict[str, _Placed], objects: Objects) -> dict[str, _No
 def _index(tiled: Map, file: Path, layers: dict[str, _Placed], artwork: Artwork) -> dict[str, Any]:
     return {
         "version": _VERSION,
-        "source": file.name,
+        "source": _label(file),
         "orientation": tiled.orientation,
         "render_order": tiled.renderorder,
         "tile_size": (tiled.tilewidth, tiled.tileheight),
@@ -205,8 +205,8 @@ def _retire_layers(
     for name in (layer.name for layer in earlier.layers if layer.name not in kept):
         if (channel := destination.existing(name)) is None:
             continue
-        if earlier.source != file.name:
-            warn(f'the channel "{name}" came from {earlier.source}; it stays, but a world draws only its latest map')
+        if earlier.source != _label(file):
+            warn(f'the channel "{name}" is from "{earlier.source}"; it stays, but only the latest map is drawn')
             continue
         warn(f'the map no longer has a layer "{name}"; its channel is now empty')
         if isinstance(channel, Raster):
@@ -256,6 +256,11 @@ def _scene_path(name: str) -> str:
     """The hash parts names that differ only in case or punctuation."""
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
     return f"{FOLDER}/objects/{portable(name)}-{digest}.json"
+
+
+def _label(file: Path) -> str:
+    """The same for a map's TMX and for its export as JSON."""
+    return file.stem.encode(errors="replace").decode()
 
 
 def _in_the_way(name: str) -> InvalidInputError:

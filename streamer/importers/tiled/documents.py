@@ -1,6 +1,7 @@
 """Tiled's files. XML is rewritten in the shape of Tiled's JSON, so that one schema checks both."""
 
 import codecs
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import methodcaller
@@ -47,7 +48,8 @@ def read(file: Path, kind: str) -> dict[str, Any]:
 
 
 def referred_to(file: Path, reference: str) -> Path:
-    return file.parent / reference.replace("\\", "/")
+    """One spelling for each file. Like Tiled, it takes ".." by the letter and not through links."""
+    return Path(os.path.abspath(file.parent / reference.replace("\\", "/")))
 
 
 def checked(value: Any, kind: type[_T]) -> _T:

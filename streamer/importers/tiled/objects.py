@@ -43,7 +43,7 @@ class Objects:
         if any(written.get(shape) for shape in _SHAPES):
             base = {key: value for key, value in base.items() if key not in _SHAPES}
         whole = documents.checked(base | written, Object)
-        whole.kind = whole.kind or whole.type
+        whole.kind = whole.type if "type" in written else whole.kind or whole.type  # Only Tiled 1.9 says "class".
         whole.properties = base.get("properties", {}) | documents.values_of(whole.properties)
         if whole.gid and (tile := self._artwork.tile(whole.gid)):
             whole.kind = whole.kind or tile.kind or tile.type

@@ -1,0 +1,313 @@
+import gc
+import io
+import re
+import shutil
+import subprocess
+import sys
+import wave
+import weakref
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import streamer
+from streamer.cli.viewer import flat
+from streamer.importers.tiled.conversion import import_tiled
+from streamer.runtime.opening import Settings
+from tests.importers.test_tiled import object_layer, png, tile_layer, tmj
+from tests.worlds import KEY, scene_of, write_files
+
+pygame = pytest.importorskip("pygame")
+adapter = import_module("streamer.engines.pygame")
+
+ROOT = Path(__file__).parents[2]
+TILES = np.random.default_rng(1).integers(1, 255, (6, 4, 4, 3), "u1")
+RED, GREEN, BLUE, BLACK = [255, 0, 0], [0, 255, 0], [0, 0, 255], [0, 0, 0]
+X, Y, DIAGONAL = 1 << 31, 1 << 30, 1 << 29
+
+
+def sheet():
+    """Three tiles by two, with a margin of 2 and a spacing of 1."""
+    pixels = np.zeros((13, 18, 3), "u1")
+    for number, tile in enumerate(TILES):
+        pixels[2 + number // 3 * 5 :, 2 + number % 3 * 5 :][:4, :4] = tile
+    return png(pixels)
+
+
+def collection(**more):
+    tiles = [{"id": number, "image": f"{name}.png"} for number, name in enumerate(["red", "green", "tall"])]
+    return {"firstgid": 10, "tilewidth": 4, "tileheight": 8, "tiles": tiles, **more}
+
+
+SHEET = {"firstgid": 1, "tilewidth": 4, "tileheight": 4, "margin": 2, "spacing": 1, "image": "sheet.png"}
+IMAGES = {
+    "sheet.png": sheet(),
+    "red.png": png([[RED] * 4] * 4),
+    "green.png": png([[GREEN] * 4] * 4),
+    "tall.png": png([[BLUE] * 4] * 8),
+}
+
+
+@pytest.fixture(autouse=True)
+def offscreen(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
+    yield
+    pygame.quit()
+
+
+@pytest.fixture
+def make_pack(tmp_path):
+    """Leaves nothing but the pack, which must be enough to draw from."""
+
+    def make_pack(*layers, key=None, **more):
+        document = tmj(*layers, **{"tilewidth": 4, "tileheight": 4, "tilesets": [SHEET, collection()]} | more)
+        art = write_files(tmp_path / "art", {"map.tmj": document, **IMAGES})
+        import_tiled(art / "map.tmj", art / "world")
+        streamer.build(art / "world", pack := tmp_path / "world.pak", encryption_key=key)
+        shutil.rmtree(art)
+        return pack
+
+    return make_pack
+
+
+class Show:
+    """A screen whose middle is at (0, 0)."""
+
+    def __init__(self, world, tiles, side):
+        self.world, self.tiles, self.screen = world, tiles, pygame.Surface((side, side), depth=32)
+        tiles.centre = 0, 0
+        self.view = world.add_window(tiles.area(self.screen))
+
+    def pixels(self):
+        for event in self.world.poll_until_settled(20):
+            assert not isinstance(event, streamer.LoadFailed), event.error
+            self.tiles.handle(event)
+        self.screen.fill("black")
+        self.tiles.draw(self.screen)
+        return pixels_of(self.screen)
+
+    def at(self, *places):
+        pixels, middle = self.pixels(), self.screen.get_width() // 2
+        return [pixels[middle + py, middle + px].tolist() for px, py in places]
+
+
+def pixels_of(surface):
+    return pygame.surfarray.array3d(surface).swapaxes(0, 1)
+
+
+@pytest.fixture
+def show(make_pack, tmp_path):
+    with ExitStack() as cleanup:
+
+        def show(*layers, side=64, **more):
+            tiles = adapter.TileMap(pack := make_pack(*layers, **more))
+            world = streamer.open(pack, chunk_decoders=tiles.chunk_decoders, save=tmp_path / "save")
+            return Show(cleanup.enter_context(world), tiles, side)
+
+        yield show
+
+
+def around_origin(gids):
+    half = len(gids) // 2
+    piece = {"x": -half, "y": -half, "width": len(gids), "height": len(gids), "data": np.ravel(gids).tolist()}
+    return {"type": "tilelayer", "name": "ground", "chunks": [piece]}
+
+
+def test_tiles_are_cut_flipped_and_joined_exactly(show):
+    # What Tiled's own commands to mirror and to turn clockwise write.
+    moves = {
+        0: lambda tile: tile,
+        X: np.fliplr,
+        Y: np.flipud,
+        X | Y: lambda tile: np.rot90(tile, 2),
+        DIAGONAL | X: lambda tile: np.rot90(tile, -1),
+        DIAGONAL | Y: np.rot90,
+        DIAGONAL: lambda tile: np.fliplr(np.rot90(tile, -1)),
+        DIAGONAL | X | Y: lambda tile: np.flipud(np.rot90(tile, -1)),
+    }
+    rng = np.random.default_rng(2)
+    numbers, flips = rng.integers(0, 6, (80, 80)), rng.choice(list(moves), (80, 80))
+    rows = [np.hstack([moves[flips[z, x]](TILES[numbers[z, x]]) for x in range(80)]) for z in range(80)]
+    shown = show(around_origin(numbers + 1 | flips), side=320)
+    assert np.array_equal(shown.pixels(), np.vstack(rows))
+    shown.tiles.zoom = 2
+    assert np.array_equal(shown.pixels(), np.vstack(rows)[80:240, 80:240].repeat(2, 0).repeat(2, 1))
+
+
+def test_no_seam_opens_at_any_zoom(show):
+    shown = show(around_origin(np.full((128, 128), 10)), side=100)
+    for zoom in (0.27, 0.5, 0.71, 1, 1.37, 3):
+        shown.tiles.zoom, shown.tiles.centre = zoom, (0.37, -0.61)
+        shown.view.area = shown.tiles.area(shown.screen)
+        assert (shown.pixels() == RED).all(), zoom
+        assert shown.tiles.to_ground(shown.screen, *shown.tiles.to_screen(shown.screen, 3, -7)) == pytest.approx(
+            (3, -7)
+        )
+
+
+def test_layers_keep_their_order_visibility_opacity_and_offset(show):
+    faint = {"type": "group", "name": "g", "opacity": 0.5, "offsetx": 4, "layers": [tile_layer("a", [[11]], offsetx=4)]}
+    hidden = {"type": "group", "name": "h", "visible": False, "layers": [tile_layer("a", [[11]])]}
+    shown = show(tile_layer("low", [[10, 10, 10]]), tile_layer("high", [[0, 11, 0]]), faint, hidden)
+    first, second, third = shown.at((0, 0), (4, 0), (8, 0))
+    assert (first, second, third) == (RED, GREEN, pytest.approx([127, 128, 0], abs=2))
+    shown.tiles.layers = ["high", "low", "h/a"]
+    assert shown.at((0, 0), (4, 0)) == [GREEN, RED]
+
+
+def test_a_tall_tile_reaches_into_an_empty_chunk(show):
+    shown = show(tile_layer("a", [[12]]), tilesets=[collection(tileoffset={"x": -2})])
+    assert shown.at((-2, -4), (1, 3), (2, 3), (-2, -5)) == [BLUE, BLUE, BLACK, BLACK]
+
+
+def test_a_transparent_colour_is_cut_out_and_a_missing_image_stood_in_for(show):
+    keyed = SHEET | {"transparentcolor": "#" + TILES[0, 0, 0].tobytes().hex()}
+    gone = SHEET | {"firstgid": 20, "image": "gone.png"}
+    shown = show(tile_layer("a", [[10]]), tile_layer("b", [[1, 20]]), tilesets=[keyed, collection(), gone])
+    cut, kept, stand_in = shown.at((0, 0), (1, 0), (4, 0))
+    assert (cut, kept) == (RED, TILES[0, 0, 1].tolist()) and stand_in != BLACK
+
+
+@pytest.mark.parametrize(
+    ("settings", "corner"),
+    [
+        ({"orientation": "isometric"}, (-4, 2)),
+        ({"orientation": "staggered"}, (2, 2)),
+        ({"orientation": "staggered", "staggerindex": "even"}, (0, 2)),
+        ({"orientation": "hexagonal", "hexsidelength": 2}, (2, 3)),
+        ({"orientation": "hexagonal", "hexsidelength": 2, "staggeraxis": "x", "staggerindex": "even"}, (0, 6)),
+    ],
+)
+def test_other_orientations_place_their_second_row(show, settings, corner):
+    drawn = np.argwhere(show(tile_layer("a", [[0], [10]]), **settings).pixels().any(axis=2)) - 32
+    assert tuple(drawn.min(axis=0)[::-1]) == corner
+
+
+def test_tile_objects_and_repeating_images_are_drawn(show):
+    backdrop = {"type": "imagelayer", "name": "sky", "image": "green.png", "repeatx": True, "offsety": -20}
+    turned = {"id": 1, "gid": 1, "x": -8, "y": 4, "width": 8, "height": 8, "rotation": 90}
+    near, far = {"id": 2, "gid": 10, "x": 8, "y": 6}, {"id": 3, "gid": 12, "x": 8, "y": 4}
+    shown = show(backdrop, object_layer("o", turned, near, far, far | {"id": 4, "x": 16, "visible": False}))
+    assert np.array_equal(shown.pixels()[36:44:2, 24:32:2], np.rot90(TILES[0], -1))
+    assert shown.at((8, 3), (8, 1), (16, 1)) == [RED, BLUE, BLACK]
+    assert shown.at((-32, -20), (31, -17), (0, -16)) == [GREEN, GREEN, BLACK]
+
+
+def test_changes_are_drawn_and_nothing_is_left_after_the_window_closes(show):
+    shown = show(tile_layer("a", [[10]]), object_layer("o", {"gid": 11, "x": 8, "y": 4}))
+    assert shown.at((0, 0), (8, 0)) == [RED, GREEN]
+    shown.world.changes.write_samples("a", 0, 0, [[11]])
+    shown.tiles.zoom = 0.5
+    assert shown.at((0, 0)) == [GREEN]
+    held = [baked.surface for layer in shown.tiles._shown.values() for _, baked in layer.values()]
+    held = list(map(weakref.ref, [*held, *shown.tiles._shrunk.values()]))
+    shown.view.close()
+    assert not shown.pixels().any()
+    shown.world.close()
+    shown.world = shown.view = None
+    gc.collect()
+    # The chunk's own surface is the world's to keep in its cache.
+    assert len(held) == 4 and [each() for each in held[1:]] == [None] * 3
+
+
+def test_properties_come_by_gid_layer_or_map(show):
+    def listed(name):
+        return [{"name": name, "type": "bool", "value": True}]
+
+    tileset = SHEET | {"tiles": [{"id": 2, "properties": listed("solid")}]}
+    shown = show(tile_layer("a", [[3 | X, 1]], properties=listed("wet")), tilesets=[tileset], properties=listed("dark"))
+    shown.pixels()
+    gids = [shown.world.sample("a", x, 0, method="nearest") for x in (0, 1, 2, 9999)]
+    assert list(map(shown.tiles.properties, gids)) == [{"solid": True}, {}, {}, {}]
+    assert (shown.tiles.properties("a"), shown.tiles.properties()) == ({"wet": True}, {"dark": True})
+
+
+def test_assets_decode_to_what_pygame_takes(tmp_path):
+    pygame.init()
+    with wave.open(sound := io.BytesIO(), "wb") as writer:
+        writer.setparams((1, 2, 22050, 0, "NONE", ""))
+        writer.writeframes(bytes(22050))
+    files = {
+        "a.png": png([[[*RED, 128], [*GREEN, 0]]]),
+        "a.txt": "héllo".encode("utf-16"),
+        "a.json": {"a": 1},
+        "a.wav": sound.getvalue(),
+        "a.ttf": Path(pygame.__file__).with_name(pygame.font.get_default_font()).read_bytes(),
+        "bad.png": b"no",
+        "bad.ttf": b"no",
+    }
+    write_files(tmp_path, files | {"scene": scene_of(*({"Name": name, "Source": name} for name in files))})
+    with streamer.open(tmp_path, scene="scene", asset_decoders=adapter.asset_decoders()) as world:
+        view = world.add_window(streamer.Circle(0, 0, 1))
+        got = {e.key.path: e.value for e in world.poll_until_settled(20) if isinstance(e, streamer.AssetLoaded)}
+        assert sorted(failure.key.path for failure in view.failures) == ["bad.png", "bad.ttf"]
+    assert (got["a.png"].get_at((0, 0)), got["a.png"].get_at((1, 0)).a, got["a.png"].nbytes) == ((*RED, 128), 0, 8)
+    assert (got["a.txt"], got["a.json"]) == ("héllo", {"a": 1})
+    assert (got["a.wav"].get_length(), got["a.wav"].nbytes) == (
+        pytest.approx(0.5, abs=0.01),
+        len(got["a.wav"].get_raw()),
+    )
+    assert got["a.ttf"](40).size("a") > got["a.ttf"](10).size("a")
+
+
+def test_a_screenshot_finds_the_tiles_with_no_display(make_pack, tmp_path, monkeypatch, town_pack):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "none")
+    far = {"x": 50_000, "y": -70_000, "width": 40, "height": 40, "data": [10] * 1600}
+    stray = {"x": 0, "y": 0, "width": 1, "height": 1, "data": [11]}
+    settings = Settings(
+        make_pack({"type": "tilelayer", "name": "a", "chunks": [far, stray]}, key=KEY), encryption_key=KEY
+    )
+    assert flat.is_tile_map(settings) and not flat.is_tile_map(Settings(town_pack))
+    flat.show(settings, tmp_path / "view.png")
+    assert list(Image.open(tmp_path / "view.png").getpixel((640, 360))[:3]) == RED
+    with pytest.raises(streamer.StreamerError, match="--screenshot"):
+        flat.show(settings, None)
+
+
+def test_without_pygame_one_line_says_what_to_install(make_pack):
+    program = "import sys; sys.modules['pygame'] = None; from streamer.cli.main import main; main()"
+    done = subprocess.run([sys.executable, "-c", program, "view", make_pack()], capture_output=True, text=True)
+    assert done.stderr == 'error: Drawing with pygame needs an extra: pip install "world-streamer[pygame]"\n'
+
+
+def test_the_manuals_game_runs(make_pack, tmp_path, monkeypatch):
+    make_pack(around_origin(np.full((8, 8), 10)))
+    monkeypatch.chdir(tmp_path)
+    (program,) = re.findall(r"```python\n(import .*?)```", (ROOT / "docs/pygame.md").read_text("utf-8"), re.DOTALL)
+    names = {}
+
+    def quit_once_loaded():
+        if names["view"].ready:
+            pygame.event.post(pygame.Event(pygame.QUIT))
+
+    monkeypatch.setattr(pygame.display, "flip", quit_once_loaded)
+    exec(program, names)
+    assert names["screen"].get_at(names["screen"].get_rect().center) == (*RED, 255)
+
+
+def test_the_sample_game_loads_gathers_and_teleports(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scenes" / "isles")
+    play = import_module("play")
+    pygame.init()
+    screen, tiles = pygame.display.set_mode((480, 320)), adapter.TileMap(pack := play.make_world(tmp_path))
+    decoders = {"chunk_decoders": tiles.chunk_decoders, "asset_decoders": adapter.asset_decoders()}
+    with streamer.open(pack, save=tmp_path / "save", **decoders) as world:
+        game = play.Game(world, tiles, screen)
+
+        def walk_until(heading, is_done):
+            while not is_done():
+                game.frame(pygame.Vector2(heading), 1 / 30)
+            return len(np.unique(pixels_of(screen)[::4, ::4, 1]))
+
+        walk_until((0, 0), lambda: not game.is_loading)
+        walk_until((-1, 0), lambda: game.gathered)
+        walk_until((0, 0), lambda: not game.gathered & game.things.keys())
+        walk_until((1, 0), lambda: game.is_loading)
+        assert screen.get_at((0, 0)) == pygame.Color("#14202e")
+        assert walk_until((0, 0), lambda: not game.is_loading) > 15
+        assert game.player.x > 20_000 and not (pixels_of(screen) == (0x14, 0x20, 0x2E)).all(axis=2)[100:].any()
