@@ -59,6 +59,9 @@ class Changes:
         table = self._table
         self._nodes += np.flatnonzero((table.asset == slot) & (table.told == LOADED)).tolist()
 
+    def may_have_one(self) -> bool:
+        return bool(self._offers or self._nodes or self._held_up or self._table.changed_nodes)
+
     def has_one(self) -> bool:
         return self._has_offer() or self._next_family() is not None
 

@@ -20,6 +20,7 @@ from streamer.planning.table import (
     BROKEN,
     FAILING,
     FAILURE,
+    GOING,
     LOADED,
     NO_SLOTS,
     NOTHING,
@@ -29,7 +30,7 @@ from streamer.planning.table import (
 )
 from streamer.planning.view import View
 
-_DUE_AT_A_TIME = 256
+_DUE_AT_A_TIME, _LENT_AHEAD = 256, 96
 _RUN_EVENTS, _RUN_LANES = 96, 4
 
 
@@ -77,45 +78,60 @@ class Delivery:
         return [*failures.values(), view.shortfall] if view.shortfall else [*failures.values()]
 
     def has_event(self) -> bool:
-        self.handover.settle()
+        """For the game's thread."""
+        self.handover.commit()
         self._plan.refresh()
+        self._plan.is_calm = False
         is_due = self.handover.unsent or self.changes.has_one() or self._next_lane()
         return bool(is_due or self._has_leaver() or self._next_short())
 
+    def is_routine(self) -> bool:
+        """Whether there is nothing that only `take` can deliver. It needs no lock."""
+        return not (self._plan.is_urgent or self._plan.memory.is_tight or self._short or self.changes.may_have_one())
+
     def prepare(self) -> bool:
-        """Do a little of what `take` would do on the game's thread. Returns whether there was any."""
-        if self.handover.is_under_way():
+        """Lend a run ahead of time, so that the game's thread need not. Returns whether to call again."""
+        handover = self.handover
+        handover.commit()
+        if not self.is_routine() or len(handover.unsent) > (0 if handover.is_whole else _LENT_AHEAD):
             return False
-        self._admit_arrivals()
-        for lane in self._rota.in_order():
-            if not len(lane.due):
-                self._search(lane)
-                return True
-            if not lane.source.is_grid and self.handover.make_nodes(lane.due[:_DUE_AT_A_TIME], _RUN_EVENTS):
-                return True
+        if self._send_run(plain_only=True):
+            return True
+        if self._plan.is_calm and not handover.is_under_way():
+            self._rest()
         return False
 
     def take(self) -> None:
-        """Put the next run of events in `handover.unsent`. It stays empty if nothing is due."""
+        """For the game's thread, once `handover.unsent` is empty: refill it, unless nothing is due."""
         plan, handover = self._plan, self.handover
-        handover.settle()
+        handover.commit()
         if plan.is_urgent or plan.memory.is_tight:
             plan.refresh(())
-        # Unloads and loads take turns: the first free memory, but after a teleport the ground cannot wait for them.
-        self._unloads_first = not self._unloads_first
         if self.changes.has_one():
             self.changes.send_one()
-        elif self._unloads_first and self._has_leaver():
-            handover.send_unloads(self._leavers())
-        elif (lane := self._next_lane()) is not None:
+        elif not self._send_run(plain_only=False):
+            if (view := self._next_short()) is not None:
+                handover.send_whole([self._report_shortfall(view)])
+            else:
+                self._rest()
+
+    def _send_run(self, *, plain_only: bool) -> bool:
+        # Unloads and loads take turns: the first free memory, but after a teleport the ground cannot wait for them.
+        self._unloads_first = not self._unloads_first
+        if not (self._unloads_first and self._has_leaver()) and (lane := self._next_lane()) is not None:
+            if plain_only and lane.due.item(0) in self._table.errors:
+                self._plan.is_calm = False
+                return False
             self._announce(lane)
         elif self._has_leaver():
-            handover.send_unloads(self._leavers())
-        elif (view := self._next_short()) is not None:
-            handover.send_whole([self._report_shortfall(view)])
+            self.handover.send_unloads(self._leavers())
         else:
-            self._drop_abandoned()
-            plan.news = False
+            return False
+        return True
+
+    def _rest(self) -> None:
+        self._drop_abandoned()
+        self._plan.news, self._plan.is_calm = False, True
 
     def _next_lane(self) -> Lane | None:
         """The lane whose turn it is. All of its `due` can be delivered."""
@@ -148,6 +164,8 @@ class Delivery:
         slots = lane.wanted[table.told[lane.wanted] != LOADED]
         slots = slots[self._are_due(lane, slots) & ~table.refused[slots]]
         supported = (table.told[table.parent[slots]] == LOADED) & (table.told[table.asset[slots]] != NOTHING)
+        if self.handover.is_under_way():
+            supported &= (table.lent[table.parent[slots]] != GOING) & (table.lent[table.asset[slots]] != GOING)
         # A few at a time, so that what has become due since, a near child say, need not wait for all that is far.
         nearest: Array = slots[supported][: max(_DUE_AT_A_TIME, len(lane.wanted) // 16)]
         return nearest
@@ -192,6 +210,7 @@ class Delivery:
         table, leaving = self._table, self._plan.leaving
         slots = np.array(list(dict.fromkeys([leaving.popleft() for _ in range(min(len(leaving), _RUN_EVENTS))])))
         is_free = (table.users[slots] == 0) & ((table.keeps[slots] == 0) | table.refused[slots])
+        is_free &= table.lent[slots] == 0
         is_loaded = table.told[slots] == LOADED
         leaving.extendleft(slots[is_free & ~is_loaded].tolist())
         going: Array = slots[is_free & is_loaded]
@@ -202,8 +221,10 @@ class Delivery:
         table, leaving = self._table, self._plan.leaving
         while leaving:
             slot = leaving[0]
-            # One that is still in use comes back when its last user goes.
-            if not table.users.item(slot) and (not table.keeps.item(slot) or table.refused.item(slot)):
+            # One that is still in use, or lent, comes back when it no longer is.
+            if not (table.users.item(slot) or table.lent.item(slot)) and (
+                not table.keeps.item(slot) or table.refused.item(slot)
+            ):
                 if table.told.item(slot) == LOADED:
                     return True
                 if slot in table.errors and not table.wants[slot]:  # A later visit tries afresh.

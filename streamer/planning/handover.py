@@ -1,13 +1,11 @@
 """Events on their way to the game.
 
-Whatever is done for each event is done inside the game's frame. So events go out in runs: the table is updated once
-for a run, and the game's thread takes from `unsent` with no lock. Before it does anything else with the plan it calls
-`settle`, which takes back what it has not reached. So the plan never believes more than the game has been told.
+Whatever is done for each event is done inside the game's frame. So events are *lent* in runs, if possible ahead of time
+by a background thread, and the game's thread only takes them from `unsent`, with no lock. `commit` later writes what it
+has taken into the table. `recall` takes back the rest, for when the game has changed its mind.
 """
 
 from collections import deque
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -22,7 +20,7 @@ from streamer.model.events import (
 )
 from streamer.model.grid import Array
 from streamer.planning.plan import Plan
-from streamer.planning.table import CHUNK, LOADED, NODE, NOTHING
+from streamer.planning.table import CHUNK, COMING, GOING, LOADED, NO_SLOTS, NODE, NOTHING
 
 
 class Handover:
@@ -32,11 +30,11 @@ class Handover:
         """Whether `unsent` is one change, which can be neither cut short nor taken back."""
         self._plan = plan
         self._table = plan.table
-        self._finish: Callable[[int], None] | None = None
-        self._count = 0
+        self._runs: deque[Array] = deque()
+        self._lent = 0
 
     def is_under_way(self) -> bool:
-        return self._finish is not None
+        return bool(self._lent)
 
     def send_whole(self, events: list[Event]) -> None:
         self.unsent += events
@@ -45,21 +43,43 @@ class Handover:
 
     def send_loads(self, slots: Array) -> None:
         self.mark_loaded(slots)  # Now, so that none of them is evicted.
-        self._send(self.loads(slots), partial(self._finish_loads, slots))
+        self._lend(slots, COMING, self.loads(slots))
 
     def send_unloads(self, slots: Array) -> None:
-        self._send(self.unloads(slots, replaced=False), partial(self._finish_unloads, slots))
+        self._lend(slots, GOING, self.unloads(slots, replaced=False))
 
-    def settle(self) -> None:
-        if (finish := self._finish) is not None:
-            sent, self._finish = self._count - len(self.unsent), None
+    def commit(self) -> None:
+        """From any thread."""
+        taken = self._lent - len(self.unsent) if self._lent else 0
+        while taken:
+            run = self._runs.popleft()
+            if len(run) > taken:
+                self._runs.appendleft(run[taken:])
+            self._conclude(run := run[:taken])
+            taken, self._lent = taken - len(run), self._lent - len(run)
+
+    def recall(self) -> None:
+        """From the game's thread."""
+        self.commit()
+        table, plan = self._table, self._plan
+        if self._lent:
             self.unsent.clear()
-            finish(sent)
-            self._table.version += 1
+            for lane in plan.busy:
+                lane.due = NO_SLOTS
+            plan.notice_arrival()
+        while self._runs:
+            run = self._runs.pop()
+            if table.lent[run[0]] == COMING:
+                table.told[run] = NOTHING
+                self.count_users(run, -1)
+            else:
+                plan.leaving.extendleft(run[::-1].tolist())
+            table.lent[run], self._lent = 0, 0
 
     def close(self) -> None:
-        self._finish = None
+        self._runs.clear()
         self.unsent.clear()
+        self._lent = 0
 
     def mark_loaded(self, slots: Array) -> None:
         table = self._table
@@ -71,7 +91,7 @@ class Handover:
             table.shown_parent[nodes] = table.parent[nodes]
             table.shown_asset[nodes] = np.where(table.told[assets] == LOADED, assets, 0)
             self.count_users(nodes, 1)
-            self.make_nodes(nodes)
+            self._make_nodes(nodes)
 
     def count_users(self, slots: Array, step: int) -> None:
         table = self._table
@@ -82,13 +102,11 @@ class Handover:
                 idle = used[(table.users[used] == 0) & ((table.keeps[used] == 0) | table.refused[used])]
                 self._plan.leaving.extendleft(set(idle.tolist()))
 
-    def make_nodes(self, slots: Array, limit: int | None = None) -> bool:
-        """Returns whether any were missing."""
-        keys, contents, homes, rows = self._table.keys, self._table.contents, self._table.homes, self._table.row
-        missing = [(slot, home) for slot in slots.tolist() if contents[slot] is None and (home := homes[slot])]
-        for slot, home in missing[:limit]:
-            contents[slot] = home.node(keys[slot], rows.item(slot))
-        return bool(missing)
+    def _make_nodes(self, slots: Array) -> None:
+        keys, contents, homes = self._table.keys, self._table.contents, self._table.homes
+        for slot, row in zip(slots.tolist(), self._table.row[slots].tolist(), strict=True):
+            if contents[slot] is None and (home := homes[slot]) is not None:
+                contents[slot] = home.node(keys[slot], row)
 
     def loads(self, slots: Array) -> list[Event]:
         keys, contents, values = self._table.labels, self._table.contents, self._table.values
@@ -116,19 +134,22 @@ class Handover:
         table = self._table
         return zip(slots.tolist(), table.kind[slots].tolist(), table.shown_asset[slots].tolist(), strict=True)
 
-    def _send(self, events: list[Event], finish: Callable[[int], None]) -> None:
+    def _lend(self, slots: Array, way: int, events: list[Event]) -> None:
+        self._table.lent[slots] = way
+        self._runs.append(slots)
+        self.is_whole, self._lent = False, self._lent + len(events)
         self.unsent += events
-        self.is_whole, self._finish, self._count = False, finish, len(events)
 
-    def _finish_loads(self, slots: Array, sent: int) -> None:
-        if len(rest := slots[sent:]):
-            self._table.told[rest] = NOTHING
-            self.count_users(rest, -1)
-
-    def _finish_unloads(self, slots: Array, sent: int) -> None:
-        table, gone = self._table, slots[:sent]
-        self._plan.leaving.extendleft(slots[sent:][::-1].tolist())
-        table.told[gone] = NOTHING
-        self.count_users(gone, -1)
-        if len(useless := gone[table.outdated[gone]]):
-            self._plan.memory.drop(useless)
+    def _conclude(self, slots: Array) -> None:
+        table, plan = self._table, self._plan
+        way, table.lent[slots] = table.lent[slots[0]], 0
+        if way == COMING:
+            plan.leaving += slots[(table.keeps[slots] == 0) | table.refused[slots]].tolist()
+        else:
+            table.told[slots] = NOTHING
+            self.count_users(slots, -1)
+            if len(useless := slots[table.outdated[slots]]):
+                plan.memory.drop(useless)
+        table.version += 1
+        plan.news = True
+        plan.has_arrivals |= bool(way == COMING or table.wants[slots].any())

@@ -153,7 +153,9 @@ class Lane:
     def _done(self) -> Mask:
         table, wanted = self._table, self.wanted
         stage = table.stage[wanted]
-        done: Mask = (table.told[wanted] != NOTHING) | table.refused[wanted] | (stage == SILENT)
+        done: Mask = (
+            ((table.told[wanted] != NOTHING) & (table.lent[wanted] == 0)) | table.refused[wanted] | (stage == SILENT)
+        )
         if self.role is not Role.DELIVER:
             done |= stage >= READY if self.role is Role.AHEAD else stage == READY
         return done

@@ -45,6 +45,8 @@ class Plan:
         self.news = False
         """Whether there may be an event to deliver. Read without the lock, on every frame."""
         self.has_arrivals = False
+        self.is_calm = False
+        """Whether the game has caught up, and can leave it to the background to find its next events."""
         self.is_urgent = False
         """Whether a lane has changed so much that nothing may be delivered before `refresh`."""
         self._stale_lanes: dict[Lane, bool] = {}
@@ -59,7 +61,7 @@ class Plan:
         """With no footprints, the lane lets go of everything. `can_wait`: its old claims are still fit to deliver."""
         lane.aim(footprints, x, z)
         if not can_wait or (self._stale_lanes.get(lane) and lane.role is not Role.AHEAD):
-            self.is_urgent = self.news = True
+            self.is_urgent, self.news, self.is_calm = True, True, False
         self._stale_lanes[lane] = True
 
     def refresh(self, only: Sequence[Lane] | None = None) -> None:

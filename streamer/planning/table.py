@@ -36,6 +36,10 @@ NOTHING: Final = 0
 FAILURE: Final = 1
 LOADED: Final = 2
 
+# Which way an event is that the game has yet to take.
+COMING: Final = 1
+GOING: Final = 2
+
 NO_SLOTS: Final = np.empty(0, np.intp)
 _SMALLEST_BYTES = 512  # Even a one-byte chunk is several Python objects.
 
@@ -43,6 +47,7 @@ _COLUMNS: Final = {
     "kind": np.uint8,
     "stage": np.uint8,
     "told": np.uint8,
+    "lent": np.uint8,
     "refused": bool,
     "measured": bool,
     "outdated": bool,
@@ -77,6 +82,7 @@ class Table:
     kind: Array
     stage: Array
     told: Array
+    lent: Array
     refused: Mask
     """Wanted, but there is no room for it."""
     measured: Mask

@@ -51,9 +51,13 @@ class Pacer:
         elapsed, opens, frame = phase
         if elapsed < opens:
             return opens - elapsed
-        # It cannot tell how long the next frame's events will take, so it looks again then.
         closes = max(_CLOSES * frame, opens + _SHORTEST_STRETCH_S)
-        return 0 if elapsed < closes else max((1 + _OPENS_FROM) * frame - elapsed, _SPARE_S)
+        return 0 if elapsed < closes else self.next_stretch_s()
+
+    def next_stretch_s(self) -> float:
+        """The soonest that the next frame's stretch could open. Its events may put that off."""
+        elapsed, _, frame = self._phase() or (0, 0, 0)
+        return max((1 + _OPENS_FROM) * frame - elapsed, _SPARE_S)
 
     def pause(self) -> None:
         """For worker threads, between steps."""

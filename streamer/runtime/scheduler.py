@@ -41,6 +41,8 @@ class Scheduler:
         self.on_change: Callable[[], None] | None = None
         self.fault: BaseException | None = None
         self.is_closed = False
+        self.is_ticking = False
+        """Whether it will look for events to lend in the next frame without being woken."""
         self.decoders = decoders
         self._token = trio.lowlevel.current_trio_token()
         self._woken = trio.Event()
@@ -61,10 +63,15 @@ class Scheduler:
 
     @contextmanager
     def settled(self) -> Iterator[None]:
-        """The lock, for the game's thread, with the plan brought up to what the game has really been told."""
+        """The lock, for the game's thread, with the plan brought up to what the game has been told.
+
+        If the block moves a window far, or opens or closes one, events that were made ready before are taken back.
+        """
         with self.lock:
-            self.delivery.handover.settle()
+            self.delivery.handover.commit()
             yield
+            if self.plan.is_urgent:
+                self.delivery.handover.recall()
 
     def announce(self) -> None:
         """Tell whoever waits that there may be news. Hold the lock."""
@@ -85,7 +92,9 @@ class Scheduler:
                         retry_time = self._hand_out(nursery)
                         self.announce()
                     await self._step_by_step(self.delivery.prepare)
-                    with trio.move_on_after(math.inf if retry_time is None else max(0, retry_time - time.monotonic())):
+                    self.is_ticking = self.plan.news and self.pacer.is_pacing()
+                    wait_s = math.inf if retry_time is None else max(0, retry_time - time.monotonic())
+                    with trio.move_on_after(min(wait_s, self.pacer.next_stretch_s()) if self.is_ticking else wait_s):
                         await self._woken.wait()
         except ExceptionGroup as faults:
             with self.lock:

@@ -29,6 +29,7 @@ from streamer.runtime.scheduler import Scheduler
 from streamer.runtime.session import Session
 from streamer.runtime.window import Hold, Window, checked_area
 
+_QUICK_EVENTS = 24
 _UNLOADS = frozenset({ChunkUnloaded, NodeUnloaded, AssetUnloaded})
 
 
@@ -102,7 +103,7 @@ class _Streaming:
     def hold_asset(self, path: paths.PathText) -> Hold:
         """Load an asset that no node places. It arrives as `AssetLoaded`, shared with any nodes that use it."""
         path = paths.file_path(path)
-        with self._scheduler.lock:
+        with self._scheduler.settled():
             self._check_open()
             hold = Hold(self._scheduler, path)
         self._scheduler.wake()
@@ -136,17 +137,12 @@ class _Streaming:
     def _events(self, budget_s: float) -> Iterator[Event]:
         deadline = (begun := time.perf_counter()) + budget_s
         scheduler, unsent, shown, clock = self._scheduler, self._unsent, self._shown, time.perf_counter
-        handover = scheduler.delivery.handover
+        handover, count = scheduler.delivery.handover, 0
         try:
             while not scheduler.is_closed:
                 if scheduler.fault is not None:
                     raise scheduler.fault
-                with scheduler.settled():
-                    if not (unsent or scheduler.is_closed):
-                        scheduler.delivery.take()
-                    self._plan.news |= scheduler.fault is not None
-                if not unsent:
-                    self._note_first_load()
+                if not unsent and not self._refill():
                     return
                 while unsent:
                     event = unsent.popleft()
@@ -154,16 +150,33 @@ class _Streaming:
                         del shown[event.key]
                     elif type(event) is not LoadFailed:
                         shown[event.key] = event.chunk if type(event) is ChunkLoaded else None
+                    count += 1
                     yield event
                     if clock() >= deadline and not (unsent and handover.is_whole):
                         return
         finally:
-            scheduler.pacer.polling_s += clock() - begun
-            if handover.is_under_way():
+            is_slow = unsent and count < _QUICK_EVENTS  # At this rate the rest would be stale by their turn.
+            if is_slow or (handover.is_under_way() and not scheduler.is_ticking):
                 with scheduler.settled():
-                    pass
+                    if is_slow:
+                        handover.recall()
+            scheduler.pacer.polling_s += clock() - begun
             if scheduler.loading.is_starved or scheduler.on_change is not None:
                 scheduler.wake()
+
+    def _refill(self) -> bool:
+        scheduler = self._scheduler
+        if self._plan.is_calm and scheduler.delivery.is_routine() and scheduler.pacer.is_pacing():
+            if not scheduler.is_ticking:
+                scheduler.wake()
+            return False
+        with scheduler.lock:
+            if not (self._unsent or scheduler.is_closed):
+                scheduler.delivery.take()
+            self._plan.news |= scheduler.fault is not None
+        if not self._unsent:
+            self._note_first_load()
+        return bool(self._unsent)
 
     def _note_first_load(self) -> None:
         scheduler = self._scheduler

@@ -94,7 +94,8 @@ class Simulation(Game):
         self.now += self.rng.expovariate(4)
         loading.prepare(self.now)
         self.jobs += [*iter(loading.next_decode, None), *iter(loading.next_batch, None)]
-        self.scheduler.delivery.prepare()
+        while self.scheduler.delivery.prepare() and self.rng.random() < 0.7:
+            pass
         self.rng.shuffle(self.jobs)
         for job in [job for job in self.jobs if self.rng.random() < share]:
             self.jobs.remove(job)
