@@ -18,6 +18,7 @@ import streamer
 from streamer.cli.viewer import flat
 from streamer.importers.tiled.conversion import import_tiled
 from streamer.runtime.opening import Settings
+from tests import servers
 from tests.importers.test_tiled import object_layer, png, tile_layer, tmj
 from tests.worlds import KEY, scene_of, write_files
 
@@ -267,6 +268,14 @@ def test_a_screenshot_finds_the_tiles_with_no_display(make_pack, tmp_path, monke
     assert list(Image.open(tmp_path / "view.png").getpixel((640, 360))[:3]) == RED
     with pytest.raises(streamer.StreamerError, match="--screenshot"):
         flat.show(settings, None)
+
+
+def test_a_pack_on_a_server_is_drawn(make_pack, tmp_path):
+    make_pack(tile_layer("a", [[10]]))
+    with servers.FaultyHost(tmp_path).running() as host:
+        tiles = adapter.TileMap(url := f"{host.url}/world.pak")
+        with streamer.open(url, chunk_decoders=tiles.chunk_decoders, worker="thread") as world:
+            assert Show(world, tiles, 16).at((0, 0)) == [RED]
 
 
 def test_without_pygame_one_line_says_what_to_install(make_pack):

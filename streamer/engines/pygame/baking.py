@@ -60,6 +60,7 @@ class Baker:
         if not len(rows):
             return None
         gids, which = np.unique(chunk.data[rows, columns], return_inverse=True)
+        _checked_size((self._index.tile_size[0] * len(gids), self._index.tile_size[1]))  # Before any is made.
         tiles, offsets = zip(*(self._tile(gid, on_grid=True) for gid in gids.tolist()), strict=True)
         sizes = np.array([tile.get_size() for tile in tiles])[which]
         x, y = self._index.projection.box_of(columns + round(chunk.origin[0]), rows + round(chunk.origin[1]))

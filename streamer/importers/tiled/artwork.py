@@ -156,5 +156,5 @@ class Artwork:
 
 
 def portable(name: str) -> str:
-    """A file name that every system takes, and that a build does not leave out as hidden."""
-    return re.sub(r"^\.|\.$|[^\w.-]|^(?=(con|prn|aux|nul|com\d|lpt\d)\b)", "_", name[-60:], flags=re.IGNORECASE)
+    """A file name that every system and locale takes, and that a build does not leave out as hidden."""
+    return re.sub(r"^\.|\.$|[^\w.-]|^(?=(con|prn|aux|nul|com\d|lpt\d)\b)", "_", name[-60:], flags=re.I | re.ASCII)
