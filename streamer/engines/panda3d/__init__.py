@@ -1,0 +1,14 @@
+"""Streamed worlds in Panda3D: decoders that make its objects off the game's thread, and a stage that shows them.
+
+A world's (x, y, z) is Panda3D's (x, z, y), so the ground plane is Panda3D's x and y.
+"""
+
+from streamer import extras
+
+with extras.needed("panda3d", "Drawing with Panda3D"):
+    from streamer.engines.panda3d.assets import asset_decoders
+    from streamer.engines.panda3d.meshes import Model
+    from streamer.engines.panda3d.stage import Stage
+    from streamer.engines.panda3d.terrain import terrain_decoder
+
+__all__ = ["Model", "Stage", "asset_decoders", "terrain_decoder"]

@@ -1,0 +1,117 @@
+"""Decoders for the files that Panda3D takes. None of them touches the real disk."""
+
+import io
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from panda3d import core
+from PIL import Image
+
+from streamer.engines.panda3d import models
+from streamer.errors import InvalidInputError
+from streamer.runtime.decoders import AssetFile
+
+_IMAGE_FORMATS = ["PNG", "JPEG", "BMP", "TGA", "WEBP"]
+_SOUND_STEP_SAMPLES = 8192  # Decoding holds the GIL, so the game's thread gets a turn between steps.
+_MOST_SAMPLES = 2**28
+
+
+def asset_decoders(*, pbr: bool = False) -> dict[str, Callable[[AssetFile], Any]]:
+    """A new dict of decoders for models, images, sounds, fonts, text and JSON.
+
+    Models draw with or without shaders. With `pbr` they keep all of their materials, and need a shader such as
+    simplepbr's.
+    """
+    return {
+        **dict.fromkeys((".glb", ".gltf"), partial(models.decode, pbr=pbr)),
+        **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tga", ".webp"), _texture),
+        **dict.fromkeys((".wav", ".ogg", ".opus", ".flac"), _sound),
+        **dict.fromkeys((".ttf", ".otf"), _font),
+        ".txt": _text,
+        ".json": lambda file: json.loads(_text(file)),
+    }
+
+
+class Sound(Struct, frozen=True):
+    """Decoded sound, as 16-bit samples."""
+
+    _rate_hz: int
+    _channels: int
+    _samples: bytes
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._samples)
+
+    def source(self) -> core.MovieAudio:
+        """For `loader.load_sfx` or `load_music`. A source serves one `AudioSound`, so each call makes a new one."""
+        source = core.UserDataAudio(self._rate_hz, self._channels, False)
+        source.append(self._samples)
+        source.done()
+        return source
+
+
+class _Texture(core.Texture):
+    @property
+    def nbytes(self) -> int:
+        return int(self.estimate_texture_memory())
+
+
+def _texture(file: AssetFile) -> core.Texture:
+    try:
+        with Image.open(io.BytesIO(file.data), formats=_IMAGE_FORMATS) as picture:
+            pixels = picture.convert("RGBA").tobytes("raw", "BGRA", 0, -1)  # Panda3D's rows run from the bottom.
+    except OSError:
+        raise InvalidInputError("it is not a whole image") from None
+    texture = _Texture(file.path)
+    texture.setup_2d_texture(*picture.size, core.Texture.T_unsigned_byte, core.Texture.F_rgba)
+    texture.set_ram_image(pixels)
+    return texture
+
+
+def _sound(file: AssetFile) -> Sound:
+    with _in_memory(file) as name:
+        if (cursor := core.MovieAudio.get(name).open()) is None:
+            raise InvalidInputError("it is not a sound that Panda3D can read")
+        rate_hz, channels, count = (
+            cursor.audio_rate(),
+            cursor.audio_channels(),
+            round(cursor.length() * cursor.audio_rate()),
+        )
+        if not 0 <= count * channels <= _MOST_SAMPLES:
+            raise InvalidInputError("it is too long to hold in memory, or does not state its length")
+        samples = core.Datagram()
+        for start in range(0, count, _SOUND_STEP_SAMPLES):
+            cursor.read_samples(min(_SOUND_STEP_SAMPLES, count - start), samples)
+        del cursor  # It reads from the file, so it must go first.
+    return Sound(rate_hz, channels, bytes(samples))
+
+
+def _font(file: AssetFile) -> core.TextFont:
+    with _in_memory(file) as name:
+        font = core.DynamicTextFont(name)
+    if not font.is_valid():
+        raise InvalidInputError("it is not a font that Panda3D can read")
+    return font
+
+
+def _text(file: AssetFile) -> str:
+    return file.data.decode("utf-16" if file.data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+
+
+@contextmanager
+def _in_memory(file: AssetFile) -> Iterator[core.Filename]:
+    """For loaders that take only a file's name."""
+    files, disk, folder = core.VirtualFileSystem.get_global_ptr(), core.VirtualFileMountRamdisk(), f"/{uuid.uuid4()}"
+    files.mount(disk, folder, 0)
+    try:
+        name = core.Filename.binary_filename(f"{folder}/asset.{file.path.rpartition('.')[2].lower()}")
+        files.write_file(name, file.data, False)
+        yield name
+    finally:
+        files.unmount(disk)

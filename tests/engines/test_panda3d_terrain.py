@@ -1,0 +1,132 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+from panda3d import core
+
+import streamer
+from streamer.engines.panda3d import meshes, terrain_decoder
+from tests.engines.studio import BACKGROUND, PIPES, Studio, is_colour
+
+ROUGH = np.random.default_rng(3).uniform(0, 5, (32, 32)).astype("f4")
+
+
+def open_ground(studio, folder, heights=ROUGH, border=2, decoder=None, **settings):
+    """Chunks of 8 samples and 16 m, with the first sample at (-32, -32)."""
+    with streamer.create(
+        folder / "w", [streamer.Raster("height", "f4", samples=2, border=border, chunk_blocks=4)]
+    ) as editor:
+        editor.write_samples("height", -16, -16, heights)
+    return studio.open(folder / "w", chunk_decoders={"height": decoder or terrain_decoder()}, **settings)
+
+
+def drawn_vertices(studio):
+    pieces = []
+    for path in studio.stage.shown.values():
+        array = path.node().get_geom(0).get_vertex_data().get_array(0)
+        pieces.append(np.frombuffer(array.get_handle().get_data(), meshes.VERTEX).copy())
+        pieces[-1]["position"] += path.get_pos()
+    return np.concatenate(pieces)
+
+
+def drawn_height(studio, x, z):
+    ray = core.CollisionNode("ray")
+    ray.add_solid(core.CollisionRay(x, z, 100, 0, 0, -1))
+    ray.set_from_collide_mask(core.GeomNode.get_default_collide_mask())
+    traverser, hits = core.CollisionTraverser(), core.CollisionHandlerQueue()
+    traverser.add_collider(path := studio.root.attach_new_node(ray), hits)
+    traverser.traverse(studio.scene)
+    path.remove_node()
+    return hits.entries[0].get_surface_point(studio.root).z
+
+
+@pytest.mark.parametrize("border", [0, 1, 2, 3])
+def test_neighbours_agree_on_their_shared_vertices(studio, tmp_path, border):
+    open_ground(studio, tmp_path, border=border)
+    vertices = drawn_vertices(studio)
+    inner = vertices[(np.abs(vertices["position"][:, :2]) < 32).all(axis=1)]
+    assert len(inner) > len({each.tobytes() for each in inner}) == 31 * 31
+
+
+@pytest.mark.parametrize("border", [0, 2])
+def test_sample_gives_the_height_of_the_drawn_surface(studio, tmp_path, border):
+    open_ground(studio, tmp_path, border=border)
+    for area in (streamer.Circle(0, 0, 100), streamer.Rect(-100, -100, -40, 100), streamer.Circle(0, 0, 100)):
+        studio.view.area = area
+        studio.settle()
+        xs, zs = np.random.default_rng(1).uniform(-32, 32, (2, 200))
+        heights = studio.world.sample("height", xs, zs)
+        known = np.isfinite(heights)
+        drawn = [drawn_height(studio, x, z) for x, z in zip(xs[known], zs[known], strict=True)]
+        assert drawn == pytest.approx(heights[known], abs=1e-3)
+
+
+@pytest.mark.parametrize("border", [0, 1, 2])
+def test_a_lit_slope_shows_no_crack_or_seam(studio, tmp_path, border):
+    z, x = np.mgrid[-16:16, -16:16]
+    open_ground(studio, tmp_path, (2 * z + x / 2).astype("f4"), border, terrain_decoder((1, 1, 1)))
+    sun = core.DirectionalLight("sun")
+    sun.direction = (0, 0, -1)
+    studio.scene.set_light(studio.root.attach_new_node(sun))
+    lit = 255 / np.linalg.norm([1, 0.25, 1])
+    assert is_colour(studio.from_the_south(0, 0, 36), lit).all()
+
+
+def test_holes_and_unwritten_blocks_can_be_left_out(studio, tmp_path):
+    heights = np.ones((4, 4), "f4")
+    heights[1, 1] = np.nan
+    open_ground(studio, tmp_path, heights, decoder=terrain_decoder((0, 1, 0), written_only=True))
+    squares = is_colour(studio.from_above(-24, -24, 16), (0, 255, 0))[8::16, 4::16]
+    expected = np.zeros((8, 8), bool)
+    expected[:4, :4] = True
+    expected[:2, :2] = [[False, False], [True, False]]  # The points looked at lie in each square's far triangle.
+    assert squares.tolist() == expected.tolist()
+
+
+def test_generated_ground_is_drawn_and_coloured_by_its_place(studio, tmp_path):
+    decoder = terrain_decoder(lambda x, y, z, slope: np.stack([x > 60, y == 7, z > 60], axis=-1))
+    generators = {"height": lambda region: np.full((region.depth, region.width), 7)}
+    open_ground(studio, tmp_path, decoder=decoder, generators=generators)
+    picture = studio.from_above(60, 60, 16)
+    assert is_colour(picture[10, 120], (255, 255, 0)) and is_colour(picture[120, 10], (0, 255, 255))
+
+
+def test_cached_ground_leaves_the_scene_and_comes_back_whole(studio, tmp_path):
+    events = open_ground(studio, tmp_path)
+    before = studio.from_above(0, 0, 80)
+    assert all(event.value.nbytes > 81 * meshes.VERTEX.itemsize for event in events)
+    studio.view.move_to(5000, 0)
+    studio.settle()
+    assert studio.scene.get_num_children() == 0 and is_colour(studio.from_above(0, 0, 80), BACKGROUND).all()
+    studio.view.move_to(0, 0)
+    assert {id(event.value) for event in studio.settle()} == {id(event.value) for event in events}
+    assert np.array_equal(studio.from_above(0, 0, 80), before)
+
+
+def test_unloading_frees_the_graphics_cards_buffers(tmp_path):
+    if not ((pipe := PIPES.make_module_pipe("p3headlessgl")) and pipe.is_valid()):
+        pytest.skip("there is no OpenGL without a display here")
+    with closing(Studio(pipe)) as studio:
+        open_ground(studio, tmp_path)
+        before, card = studio.from_above(0, 0, 80), studio.buffer.get_gsg().get_prepared_objects()
+        assert card.get_num_prepared_vertex_buffers() == card.get_num_prepared_index_buffers() == 16
+        studio.view.move_to(5000, 0)
+        studio.settle()
+        studio.from_above(0, 0, 80)
+        assert card.get_num_prepared_vertex_buffers() == card.get_num_prepared_index_buffers() == 0
+        studio.view.move_to(0, 0)
+        studio.settle()
+        assert np.array_equal(studio.from_above(0, 0, 80), before)
+
+
+def test_an_edit_replaces_the_chunk_and_moves_its_neighbours_edge(studio, tmp_path):
+    open_ground(studio, tmp_path, border=0, save=tmp_path / "save")
+    studio.world.changes.write_samples("height", 0, 0, np.full((2, 2), 40))
+    studio.settle()
+    assert studio.scene.get_num_children() == 16
+    assert drawn_height(studio, -0.01, 1) == pytest.approx(40, abs=0.3)
+
+
+def test_colours_of_the_wrong_shape_are_a_failure_that_says_so(studio, tmp_path):
+    events = open_ground(studio, tmp_path, decoder=terrain_decoder((1, 1)))
+    assert "must be RGB or RGBA" in str(events[0].error)
