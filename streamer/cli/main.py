@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from streamer.cli import demo, fields, fly, imports, info, packs, release, terminal
+from streamer.cli import demo, fields, fly, imports, info, packs, release, terminal, view
 from streamer.errors import StreamerError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(fly.fly)
+app.command()(view.view)
 app.command()(info.info)
 app.command()(release.build)
 app.command()(release.verify)

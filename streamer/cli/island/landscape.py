@@ -8,7 +8,8 @@ HALF_M = 1024
 SPACING_M = 2
 SEA_BED_M = -30
 PLANT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("scale", "<f2"), ("kind", "u1")])
-"""`kind` 0 is models/oak.glb and 1 is models/pine.glb."""
+PLANT_KINDS = ("oak", "pine")
+"""The model of each `kind`."""
 
 _SIDE = 2 * HALF_M // SPACING_M
 _AXIS = np.arange(-HALF_M, HALF_M, SPACING_M, dtype=np.float32)

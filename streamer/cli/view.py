@@ -1,0 +1,35 @@
+"""`streamer view`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamer import extras
+from streamer.cli import options
+from streamer.errors import InvalidInputError, NotFoundError
+from streamer.runtime import opening
+
+
+def view(
+    source: options.Source,
+    screenshot: Annotated[
+        Path | None, typer.Option(help="Save the first view as this PNG file, with no window.")
+    ] = None,
+    scene: Annotated[str | None, typer.Option(help="A scene inside SOURCE to stream as well.")] = None,
+    key_file: options.KeyFile = None,
+) -> None:
+    """Fly through a world with the keyboard and mouse."""
+    if screenshot and screenshot.suffix.lower() != ".png":
+        raise InvalidInputError(f"{screenshot}: the name for --screenshot must end in .png")
+    if screenshot and not screenshot.parent.is_dir():
+        raise NotFoundError(f"{screenshot.parent}: there is no such folder for --screenshot")
+    settings = opening.Settings(source, scene, encryption_key=options.key_in(key_file))
+    from streamer.cli.viewer import flat
+
+    if flat.is_tile_map(settings):
+        flat.show(settings, screenshot)
+        return
+    with extras.needed("panda3d", "Viewing a 3-D world"):
+        from streamer.cli.viewer import solid
+    solid.show(settings, screenshot)
