@@ -10,7 +10,10 @@ One chunk, from window to event:
 1. `view`      The window crosses a quarter-chunk step, so its lanes are aimed at a new `Footprint`.
 2. `lane`      The lane wants the page of the field there. Once that is read, it wants the chunk that it lists.
 3. `loading`   The chunk goes into a batch, in its lane's turn, if `memory` has room. Then it is decoded.
-4. `delivery`  `poll` finds it ready in the lane, and tells the game.
+4. `delivery`  It is found ready in the lane, and joins a run of events.
+5. `handover`  `poll` takes its event from the run.
+
+If the world changes later, `staleness` says what to read again, and `changes` swaps the new for the old.
 
 Nothing here takes a lock. The runtime holds one around every call.
 """

@@ -17,7 +17,6 @@ from streamer.planning.plan import Plan
 from streamer.planning.requests import Answer, Content, Key, Link, Listing
 from streamer.planning.table import (
     ABSENT,
-    ASSET,
     BROKEN,
     CHUNK,
     DECODING,
@@ -37,7 +36,8 @@ from streamer.planning.table import (
 _SLOW_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 
 _GENTLE_ITEMS = 4
-_GENTLE_SCENE_PAGES = 2
+_PAGES, _CHUNKS = 64, 128
+_GENTLE_FIELDS, _GENTLE_SCENE_PAGES = 9, 2
 _LATER_BATCHES = 8
 _BATCH_BYTES = 2 * limits.MIB
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
@@ -84,7 +84,6 @@ class Loading:
         self._table = plan.table
         self._decoder_for = decoder_for
         self._link = link
-        self._batch_items = {PAGE: 64, CHUNK: 128, ASSET: link.assets_per_batch}
         self._reads: Counter[Hashable] = Counter()
         self._decodes: Counter[Hashable] = Counter()
         self._appetites: dict[Hashable, _Appetite] = {}
@@ -115,14 +114,7 @@ class Loading:
         for place, lane in enumerate(lanes):
             if self._reads[lane.stream] < self._link.batches and len(slots := self._unread(lane)):
                 kind = int(self._table.kind[slots].min())
-                room = 1 if lane.is_download else self._batch_items[kind]
-                if gently and kind == PAGE and not lane.source.is_grid:
-                    room = min(room, _GENTLE_SCENE_PAGES)
-                elif not gently and kind == CHUNK and not self._link.is_remote:
-                    # The first batch is small so that the nearest ground comes soon. After it, hops are only a cost.
-                    room *= 1 if len(slots) > len(lane.wanted) - room else _LATER_BATCHES
-                elif gently:
-                    room = min(-(-room // 2), _GENTLE_ITEMS + len(lane.wanted) - len(slots))
+                room = self._batch_size(lane, kind, len(lane.wanted) - len(slots), gently=gently)
                 taken = [self._take(lane, slots, kind, room)]
                 room = max(0, room - len(taken[0]))
                 # Many small windows, as on a server, share one hop.
@@ -205,6 +197,19 @@ class Loading:
                 self._make_ready(slot, job.content.value, result.value)
         plan.notice_arrival()
 
+    def _batch_size(self, lane: Lane, kind: int, done: int, *, gently: bool) -> int:
+        """`done` is how much of the lane is read already. Its first batch is small, so that the nearest comes soon."""
+        if lane.is_download:
+            return 1
+        if kind == PAGE and gently:
+            return _GENTLE_FIELDS if lane.source.is_grid else _GENTLE_SCENE_PAGES
+        if kind == PAGE:  # Each batch of pages means choosing afresh, so a vast window takes them in a few strides.
+            return max(_PAGES, len(lane.candidates.pages) // 8)
+        size = _CHUNKS if kind == CHUNK else self._link.assets_per_batch
+        if gently:
+            return min(-(-size // 2), _GENTLE_ITEMS + done)
+        return size * _LATER_BATCHES if kind == CHUNK and done >= size and not self._link.is_remote else size
+
     def _unread(self, lane: Lane) -> Array:
         """What the lane has yet to read. Its nodes came with their page, and only need room."""
         plan = self._plan
@@ -223,9 +228,6 @@ class Loading:
         slots = slots[self._table.kind[slots] == kind]
         if not len(slots):
             return NO_SLOTS
-        # Each batch of pages means choosing afresh, so a vast window takes them in a few strides.
-        if kind == PAGE and not lane.is_download:
-            count = max(count, len(lane.candidates.pages) // 8 if len(lane.candidates.pages) > 256 else 0)
         slots = slots[:count]
         slots = slots[: np.searchsorted(np.cumsum(self._table.size[slots]), _BATCH_BYTES) + 1]
         taken = self._plan.memory.take(slots, READING)

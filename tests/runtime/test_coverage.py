@@ -318,10 +318,12 @@ def test_a_held_asset_is_shared_with_nodes_and_outlives_them(play, town):
 
 
 @pytest.mark.parametrize("chunk_blocks", [1, 8, 64])
-def test_negative_positions_round_down(play, tmp_path, chunk_blocks):
+@pytest.mark.parametrize("form", ["", "w.pak"])
+def test_negative_positions_round_down(play, tmp_path, chunk_blocks, form):
     with streamer.create(tmp_path, [streamer.Raster("id", "i4", samples=1, chunk_blocks=chunk_blocks)]) as editor:
         editor.write_samples("id", -70, 0, [np.arange(-70, 1)])
-    game = play(tmp_path)
+    streamer.build(tmp_path, tmp_path / "w.pak")
+    game = play(tmp_path / form)
     for x, bx in [(-0.001, -1), (-4, -1), (-4.001, -2), (-256, -64), (-256.001, -65)]:
         with game.watch(x, 1, 0):
             game.settle()

@@ -53,7 +53,7 @@ def test_a_world_that_is_dropped_stops(town):
 def test_a_program_that_forgets_to_close_still_exits_and_imports_little(town):
     program = """
 import sys, threading, streamer
-assert not {"typer", "rich", "PIL", "cryptography", "httpx2", "filelock"} & set(sys.modules)
+assert not {*"typer rich PIL cryptography httpx2 filelock watchfiles panda3d pygame".split()} & set(sys.modules)
 entered = threading.Event()
 world = streamer.open(sys.argv[1], chunk_decoders={"height": lambda chunk: (entered.set(), threading.Event().wait())})
 world.add_window(streamer.Circle(0, 0, 100))
