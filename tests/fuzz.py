@@ -83,9 +83,10 @@ def scene(data, scratch):
 
 
 def seed(target, scratch):
-    if target == "pack":  # Stored with no compression, so that mutations reach what is inside.
+    if target == "pack":  # Small entries are not compressed, so that mutations reach what is inside.
         with streamer.Pack.open(GOLDEN / "world-1.pak") as built, streamer.Pack.create(scratch / "seed") as plain:
-            plain._writer._packer.squeeze = lambda segment: segment
+            squeeze = plain._writer._packer.squeeze
+            plain._writer._packer.squeeze = lambda segment: squeeze(segment) if len(segment) > 4000 else segment
             for name in set(built.names()) - {"long.txt"}:
                 plain.write(name, built.read(name))
         return (scratch / "seed").read_bytes()

@@ -13,7 +13,7 @@ from streamer.maps.outcomes import checked
 from streamer.maps.store import Contents
 from streamer.model import grid
 from streamer.model.channels import Raster, Records, Scene, Stored, chunk_side, field_chunks
-from streamer.model.grid import Array, Cell
+from streamer.model.grid import Cell
 from streamer.storage import disk
 from streamer.storage.blobs import Blob
 

@@ -5,11 +5,13 @@ ETag has to be trusted, two builds can never mix, and the cache can keep each pi
 build finds whatever it did not change.
 """
 
+import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -30,6 +32,9 @@ _REQUEST_BYTES = limits.MIB
 _HELD_BYTES, _HELD_REPLIES = 8 * limits.MIB, 64
 _WHOLE_INDEX_BYTES = limits.MIB
 _INDEX_BYTES_PER_ROOT_BYTE = 360  # A branch of 40 bytes names a leaf of up to 128 entries.
+
+
+_Span: TypeAlias = tuple[int, int]
 
 
 class NotAPack(Exception):
@@ -62,7 +67,7 @@ class RemotePack:
         self._address = self._direct = address
         self._lock, self._whole_lock = threading.Lock(), threading.Lock()
         self._replies: deque[tuple[int, bytes]] = deque(maxlen=_HELD_REPLIES)
-        self._coming: dict[Extent, threading.Event] = {}
+        self._coming: dict[threading.Event, list[_Span]] = {}
         self._whole: disk.File | None = None
         """All of the file, from a server that does not serve ranges."""
         self._header = web.pinned.get(address.identity()) or self._greet()
@@ -87,11 +92,12 @@ class RemotePack:
             self.cache.write_record(name, self._header)
 
     def piece(self, extent: Extent, what: str) -> bytes:
-        for _ in range(2):
-            if (data := self._at_hand(extent)) is None:
-                self._download([extent], when_idle=False)
-            if (data := data or self._at_hand(extent)) is not None:
+        for _ in range(3):  # Whoever we waited for may have been called off.
+            if (data := self._at_hand(extent)) is not None:
                 return data
+            self._download([extent], when_idle=False)
+        if (data := self._at_hand(extent)) is not None:
+            return data
         self._check_build(self._get(Request(self._address, (0, pack.DATA_START), wants_whole=lambda start: False)))
         raise CorruptDataError(f"{what} is damaged on the server: it fails its checksum")
 
@@ -168,25 +174,31 @@ class RemotePack:
             self.cache.write(self._name_of(extent), [data], len(data))
 
     def _download(self, extents: list[Extent], *, when_idle: bool) -> None:
+        """What lies in a range that is already on its way, even in its gaps, is waited for instead."""
         done = threading.Event()
         with self._lock:
-            others = {self._coming[each] for each in extents if each in self._coming}
-            ours = sorted(set(extents) - self._coming.keys(), key=lambda each: each.offset)
-            if not when_idle:  # Nothing urgent should wait for idle time.
-                self._coming.update(dict.fromkeys(ours, done))
+            bringing = {each: self._bringer_of(each) for each in extents}
+            ours = sorted((each for each, other in bringing.items() if other is None), key=lambda each: each.offset)
+            waves = [(wave, _merged(wave)) for wave in _waves(ours)]
+            # Nothing urgent should wait for idle time.
+            self._coming[done] = [] if when_idle else [span for _, spans in waves for span in spans]
         try:
-            while ours:
-                wave = ours[: _count_within(ours, _HELD_BYTES // 2)]
-                self._request(_merged(wave), when_idle=when_idle, extents=wave)
-                del ours[: len(wave)]
+            for wave, spans in waves:
+                self._request(spans, when_idle=when_idle, extents=wave)
         finally:
             with self._lock:
-                self._coming = {each: event for each, event in self._coming.items() if event is not done}
+                del self._coming[done]
             done.set()
-        for event in others:
-            event.wait()
+        for other in filter(None, bringing.values()):
+            other.wait()
 
-    def _request(self, spans: list[tuple[int, int]], *, when_idle: bool, extents: Sequence[Extent] = ()) -> None:
+    def _bringer_of(self, extent: Extent) -> threading.Event | None:
+        for done, spans in self._coming.items():
+            if any(start <= extent.offset <= end - extent.size_bytes for start, end in spans):
+                return done
+        return None
+
+    def _request(self, spans: list[_Span], *, when_idle: bool, extents: Sequence[Extent] = ()) -> None:
         address, problem, has_ranges = self._direct, None, True
         requests = [Request(address, span, wants_whole=lambda start: False) for span in spans]
         for (start, end), reply in zip(spans, self._web.send(requests, when_idle=when_idle), strict=True):
@@ -255,18 +267,18 @@ class RemotePack:
         return f"whole {self._address.origin} {self._header.hex()}"
 
 
-def _count_within(extents: list[Extent], limit_bytes: int) -> int:
-    for count, extent in enumerate(extents):
-        if (limit_bytes := limit_bytes - extent.size_bytes) < 0:
-            return max(count, 1)
-    return len(extents)
+def _waves(extents: list[Extent]) -> Iterator[list[Extent]]:
+    """As many at a time as can be held until they are read."""
+    totals = itertools.accumulate(extent.size_bytes for extent in extents)
+    for _, wave in itertools.groupby(zip(totals, extents, strict=True), lambda pair: pair[0] // (_HELD_BYTES // 2)):
+        yield [extent for _, extent in wave]
 
 
-def _merged(extents: list[Extent]) -> list[tuple[int, int]]:
+def _merged(extents: list[Extent]) -> list[_Span]:
     """Join neighbours. When that leaves more requests than fly at once, wider gaps cost less than round trips."""
     gap_bytes = _GAP_BYTES
     while True:
-        spans: list[tuple[int, int]] = []
+        spans: list[_Span] = []
         for extent in extents:
             end = extent.offset + extent.size_bytes
             if spans and extent.offset - spans[-1][1] <= gap_bytes and end - spans[-1][0] <= _REQUEST_BYTES:

@@ -1,11 +1,9 @@
 """Where the reader runs."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Literal, TypeAlias
-
-from msgspec.structs import replace
 
 from streamer.errors import InvalidInputError
 from streamer.net import addresses
