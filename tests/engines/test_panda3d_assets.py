@@ -1,4 +1,6 @@
+import ctypes
 import io
+import platform
 import struct
 import subprocess
 import sys
@@ -183,3 +185,12 @@ def test_a_missing_engine_is_one_line_that_says_what_to_install():
     code = "import sys; sys.modules['panda3d'] = None; import streamer.engines.panda3d"
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert errors.splitlines()[-1].endswith('pip install "world-streamer[panda3d]"')
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc shares the break with Panda3D")
+def test_panda3ds_allocator_cannot_race_with_the_systems():
+    sbrk = ctypes.CDLL(None).sbrk
+    sbrk.restype, sbrk.argtypes = ctypes.c_void_p, [ctypes.c_ssize_t]
+    before = sbrk(0)
+    arrays = [core.PTA_uchar.empty_array(40_000) for _ in range(2000)]
+    assert len(arrays[-1]) == 40_000 and sbrk(0) == before

@@ -4,11 +4,14 @@ A world's (x, y, z) is Panda3D's (x, z, y), so the ground plane is Panda3D's x a
 """
 
 from streamer import extras
+from streamer.engines.panda3d import heap
 
 with extras.needed("panda3d", "Drawing with Panda3D"):
     from streamer.engines.panda3d.assets import asset_decoders
     from streamer.engines.panda3d.meshes import Model
     from streamer.engines.panda3d.stage import Stage
     from streamer.engines.panda3d.terrain import terrain_decoder
+
+heap.freeze_break()
 
 __all__ = ["Model", "Stage", "asset_decoders", "terrain_decoder"]
