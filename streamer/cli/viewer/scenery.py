@@ -75,12 +75,12 @@ def floor(site: Site) -> core.NodePath:
     """A grid, so that a world with no terrain still has a down and a scale."""
     step = 10.0 ** np.floor(np.log10(np.linalg.norm(np.subtract(site.eye, site.target)) / 3))
     lines, reach = core.LineSegs("floor"), 60
+    lines.set_color(0.62, 0.72, 0.84)
     for across in range(-reach, reach + 1):
         for ends in (((across, -reach), (across, reach)), ((-reach, across), (reach, across))):
             lines.move_to(*ends[0], 0)
             lines.draw_to(*ends[1], 0)
     grid = core.NodePath(lines.create())
-    grid.set_color(0.6, 0.7, 0.8, 1)
     grid.set_light_off()
     grid.set_scale(step)
     grid.set_pos(site.target[0] // step * step, site.target[1] // step * step, site.heights[0] - step / 100)

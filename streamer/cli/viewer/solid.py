@@ -34,7 +34,7 @@ default-directnotify-level error
 """
 _LIVE = "win-size 1280 720\nframebuffer-multisample true\nmultisamples 4"
 _STILL = "win-size 2560 1440"  # To be halved, since renderers that need no display seldom smooth edges.
-_NO_WINDOW = "there is no display to open a window on; --screenshot FILE.png needs none"
+_NO_WINDOW = "there is no display with OpenGL to open a window on; --screenshot FILE.png needs none"
 _FRAME_S, _REFRESH_S, _LONGEST_STEP_S = 1 / 60, 0.25, 0.25
 _LISTED_FAILURES = 20
 
@@ -78,8 +78,6 @@ def _pipes(is_offscreen: bool) -> Iterator[core.GraphicsPipe | None]:
     if is_offscreen:
         yield selection.make_module_pipe("p3headlessgl")
         yield selection.make_pipe("TinyOffscreenGraphicsPipe", "p3tinydisplay")
-    else:
-        yield selection.make_module_pipe("p3tinydisplay")
 
 
 def _open_window(base: ShowBase, pipe: core.GraphicsPipe | None, is_offscreen: bool) -> bool:

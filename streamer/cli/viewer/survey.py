@@ -62,7 +62,7 @@ def survey(settings: opening.Settings) -> Site:
             water=water,
             heights=(low[2], high[2]),
             radius_m=max(_SCENE_RADIUS_M, 4 * size_m),
-            eye=_point(target + np.array([0.6, -1.2, 0.6]) * size_m),
+            eye=_point(target + np.array([0.45, -0.9, 0.45]) * size_m),
             target=_point(target),
             has_models=has_models,
         )
