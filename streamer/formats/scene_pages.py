@@ -5,21 +5,23 @@ grid, so that one sky dome does not stretch a page of pebbles across the world. 
 nodes' ancestors, and so stand alone.
 """
 
+import json
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
-from streamer.errors import CorruptDataError
+from streamer.errors import CorruptDataError, LimitError
 from streamer.formats import frames, segments
-from streamer.model import paths
+from streamer.model import limits, paths
 from streamer.model.grid import FIELD_BLOCKS, Array
-from streamer.model.node_table import NUMBERS, NodeTable
+from streamer.model.node_table import BOUNDS, NUMBERS, NodeTable
 
 _PAGE_NODES = 2048
 _COARSER = 8
+_LARGEST = 1e40  # Above any bounds that scaled includes can give.
 
 PageId: TypeAlias = tuple[int, ...]
 
@@ -91,7 +93,8 @@ def encode(nodes: NodeTable) -> bytes:
     return msgspec.msgpack.encode(page)
 
 
-def decode(data: bytes, name: str) -> NodeTable:
+def decode(data: bytes, name: str, *, is_trusted: bool = False) -> NodeTable:
+    """Unless it `is_trusted`, it is held to all that a scene file is, so that no node fails later in a game's hands."""
     page = frames.unpack(data, _Page, name)
     count = len(page.names)
     try:
@@ -104,12 +107,29 @@ def decode(data: bytes, name: str) -> NodeTable:
             page.properties,
             page.scripts,
         )
-        if not len(set(page.names)) == len(page.properties) == len(page.scripts) == count > 0:
-            raise ValueError("its columns do not match")
-        if not ((nodes.parents >= -1) & (nodes.parents < np.arange(count))).all():
-            raise ValueError("a node comes before its parent")
-        if any(path is not None and paths.file_path(path) != path for path in page.paths):
-            raise ValueError("it holds an impossible path")
-    except (ValueError, IndexError) as error:
+        if not is_trusted:
+            _check(nodes, page.paths)
+    except (ValueError, IndexError, RecursionError, msgspec.ValidationError, LimitError) as error:
         raise CorruptDataError(f"{name} is damaged: {error}") from None
     return nodes
+
+
+def _check(nodes: NodeTable, sources: tuple[str | None, ...]) -> None:
+    count, above = len(nodes.names), nodes.parents
+    if not len(set(nodes.names)) == len(nodes.properties) == len(nodes.scripts) == count > 0:
+        raise ValueError("its columns do not match")
+    if not ((above >= -1) & (above < np.arange(count))).all():
+        raise ValueError("a node comes before its parent")
+    for _ in range(limits.NESTING):
+        if not len(above := nodes.parents[above[above >= 0]]):
+            break
+    else:
+        raise ValueError("its nodes nest too deeply")
+    is_sound = np.abs(nodes.numbers) < _LARGEST
+    if not (is_sound[:, : BOUNDS.start].all() and (is_sound.all(axis=1) | np.isnan(nodes.numbers[:, -1])).all()):
+        raise ValueError("it holds an impossible number")
+    if any(path is not None and paths.file_path(path) != path for path in sources):
+        raise ValueError("it holds an impossible path")
+    for texts, kind in ((nodes.properties, dict[str, Any]), (nodes.scripts, list[tuple[str, dict[str, Any]]])):
+        for text in filter(None, set(texts)):
+            msgspec.convert(json.loads(text), kind)

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from streamer.errors import CorruptDataError
 from streamer.formats import pack
-from streamer.formats.pack import Record
+from streamer.formats.pack import Extent, Record
+from streamer.model import limits
 from streamer.model.grid import Array
 from streamer.packs.reader import PackReader, Snapshot
 
@@ -14,12 +16,13 @@ class Layout:
     def __init__(self, reader: PackReader, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         rows = np.concatenate([np.empty(0, pack.ROW), *(reader.leaf(extent).rows() for extent in snapshot.leaves)])
+        self.index = [*snapshot.leaves, snapshot.header.root] if snapshot.leaves else []
+        _check_apart(rows, self.index, reader.name)
         rows = rows[rows["stored_bytes"] > 0]
         self._rows = rows[np.unique(rows["offset"], return_index=True)[1]]
         self.offsets: Array = self._rows["offset"].astype(np.int64)
         """Of each distinct content, ascending."""
         self.sizes: Array = self._rows["stored_bytes"].astype(np.int64)
-        self.index = [*snapshot.leaves, snapshot.header.root] if snapshot.leaves else []
         self.data_end = int((self.offsets + self.sizes).max(initial=pack.DATA_START))
         self.end = max([self.data_end, *(each.offset + each.size_bytes for each in self.index)])
         self.live_bytes = pack.DATA_START + int(self.sizes.sum()) + sum(each.size_bytes for each in self.index)
@@ -79,3 +82,16 @@ class Space:
         """Hand out nothing below `floor` from now on."""
         cut = np.clip(floor - self._starts, 0, self._sizes)
         self._starts, self._sizes, self.end = self._starts + cut, self._sizes - cut, max(self.end, floor)
+
+
+def _check_apart(rows: Array, index: list[Extent], name: str) -> None:
+    """A reader can shrug off an index that is impossible, but a writer that believed it would destroy sound entries."""
+    is_empty = rows["stored_bytes"] == 0
+    starts = np.concatenate([rows["offset"][~is_empty], np.array([each.offset for each in index], np.uint64)])
+    sizes = np.concatenate([rows["stored_bytes"][~is_empty], np.array([each.size_bytes for each in index], np.uint64)])
+    order = np.argsort(starts)
+    starts, ends = starts[order], (starts + sizes)[order]
+    is_shared = (starts[1:] == starts[:-1]) & (ends[1:] == ends[:-1])
+    is_sound = (starts >= pack.DATA_START).all() and (starts < ends).all() and (ends < limits.FILE_BYTES).all()
+    if rows["offset"][is_empty].any() or not (is_sound and (is_shared | (starts[1:] >= ends[:-1])).all()):
+        raise CorruptDataError(f"{name}: the index is damaged: its entries overlap, or lie in impossible places")

@@ -206,7 +206,7 @@ def _unpack_answer(packed: _Answer, key: Any, makers: Mapping[str, ChunkMaker]) 
         case _Survey(ids, boxes):
             return Survey(_unpack(ids), _unpack(boxes))
         case _Listing(chunks, files, boxes, box_of, sizes, (page, assets)):
-            nodes = scene_pages.decode(page, "a page from the reader process")
+            nodes = scene_pages.decode(page, "a page from the reader process", is_trusted=True)
             keys: list[ItemKey] = [*map(NodeKey, itertools.repeat(key.channel), nodes.names), *files]
             return Listing(keys, _unpack(boxes), _unpack(box_of), _unpack(sizes), nodes, _unpack(assets))
         case _Listing(chunks, files, boxes, box_of, sizes):

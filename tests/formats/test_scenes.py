@@ -1,11 +1,14 @@
 import json
 import math
 
+import numpy as np
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 import streamer
 from streamer import InvalidInputError, LimitError, NodeKey
+from streamer.formats import scene_pages, scene_tree
 from tests.worlds import node, scene_of, write_files
 
 HALF = math.sqrt(0.5)
@@ -156,3 +159,21 @@ def test_a_huge_file_is_refused_without_being_read(play, tmp_path):
     game.watch(0, 0, 1)
     (failure,) = game.settle()
     assert isinstance(failure.error, LimitError) and game.world.stats().bytes_read == 0
+
+
+@pytest.mark.parametrize(
+    "forged",
+    [
+        {"properties": ('{"a": ', "")},
+        {"scripts": ("[1]", "")},
+        {"numbers": np.full((2, 19), np.nan)},
+        {"parents": np.array([1, 0])},
+        {"sources": ("../outside", None)},
+    ],
+    ids=lambda forged: next(iter(forged)),
+)
+def test_a_built_page_is_held_to_the_rules_of_a_scene(forged):
+    nodes = scene_tree.load("s", lambda path: b'{"AssetList": [{"Name": "a"}, {"Name": "b", "x": NaN}]}').nodes
+    assert scene_pages.decode(scene_pages.encode(nodes), "page").names == ("a", "b")
+    with pytest.raises(streamer.CorruptDataError):
+        scene_pages.decode(scene_pages.encode(replace(nodes, **forged)), "page")

@@ -10,6 +10,7 @@ import zstandard
 
 import streamer
 from streamer import Pack
+from streamer.formats.pack import Record
 from streamer.formats.segments import Packed
 from streamer.packs import writer
 from tests import crashes, worlds
@@ -122,6 +123,17 @@ def test_an_entry_that_expands_past_its_stated_size_is_refused(tmp_path):
         changes.write_packed("bomb", Packed(b"x" * 16, 50_000, [zstandard.compress(bytes(2**28))]))
     with pytest.raises(streamer.CorruptDataError, match="does not hold the 50,000 bytes"):
         contents_of(tmp_path / "p.pak")
+
+
+@pytest.mark.parametrize(("offset", "stored_bytes"), [(2**40, 0), (1030, 900), (2**64 - 9, 99), (9, 9)])
+def test_a_writer_refuses_an_impossible_index(original, offset, stored_bytes):
+    with writer.opened(original / "p.pak", None) as changes:
+        changes._add(Record("forged", offset, stored_bytes, content_id=b"x" * 16))
+        changes.commit()
+    with pytest.raises(streamer.CorruptDataError, match="impossible"):
+        compact(original)
+    with Pack.open(original / "p.pak") as pack:
+        assert pack.read("0") == noise(0, 500)
 
 
 def test_patching_under_a_reader_works_as_on_windows(original, like_windows):
