@@ -47,7 +47,7 @@ class Game(ShowBase):
         self.teleport()
         self.accept("t", self.teleport)
         self.accept("escape", sys.exit)
-        self.task_mgr.add(self.update)
+        self.task_mgr.add(self.update, "update")
 
     def load_assets(self):
         self.holds = [self.world.hold_asset(path) for path in (*TREES, ISLAND)]
