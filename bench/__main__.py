@@ -1,4 +1,4 @@
-"""`python -m bench [NAME...]` prints a Markdown table. Run it on a quiet machine."""
+"""`python -m bench [NAME...]` prints a Markdown table. With no names it also writes it into docs/."""
 
 import importlib
 import platform
@@ -6,13 +6,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ["windows", "packs", "web", "flights", "editing", "reload"]
+from bench import report
 
-print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n")
-print("| Measure | Ours | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+NAMES = ["flights", "reads", "windows", "scale", "web", "packs", "editing", "reload", "importing", "panda"]
+
+if unknown := set(sys.argv[1:]) - set(NAMES):
+    sys.exit(f"there is no benchmark {unknown.pop()!r}; there are {', '.join(NAMES)}")
+head = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n\n"
+print(head := head + "| Measure | Ours | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+rows = []
 for name in sys.argv[1:] or NAMES:
-    if name not in NAMES:
-        sys.exit(f"there is no benchmark {name!r}; there are {', '.join(NAMES)}")
     with tempfile.TemporaryDirectory() as scratch:
         for row in importlib.import_module(f"bench.{name}").run(Path(scratch)):
             print(row, flush=True)
+            rows.append(row)
+if not sys.argv[1:]:
+    report.write("\n".join([head, *map(str, rows)]), rows)

@@ -1,8 +1,10 @@
 """Timing, rows of results, and the terrain that the benchmarks share."""
 
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +21,8 @@ class Row:
     ratio: float
     at_most: float | None = None
     at_least: float | None = None
+    samples: tuple[str, list[float]] | None = None
+    """A label and frame times, for the plot."""
 
     def __str__(self) -> str:
         target, met = "", ""
@@ -55,3 +59,13 @@ def terrain(side: int) -> np.ndarray:
         heights = cbook.get_sample_data("jacksboro_fault_dem.npz")["elevation"]
     mirrored = np.pad(heights, [(0, max(0, side - length)) for length in heights.shape], mode="symmetric")
     return np.ascontiguousarray(mirrored[:side, :side], np.int16)
+
+
+def peak_bytes_of(arguments: Sequence[object]) -> int:
+    """The peak memory of a Python process. It is started by a small one, since a child inherits its parent's peak."""
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    peak = int(subprocess.check_output([sys.executable, "-c", script, sys.executable, *map(str, arguments)]))
+    return peak * (1 if sys.platform == "darwin" else 1024)

@@ -1,15 +1,18 @@
 """What an idle frame costs, and how fast a cold window becomes ready."""
 
 import math
+import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 import trio
+import zstandard
 
 import streamer
+from bench import loaders, peers
 from bench.measuring import Row, duration, race, terrain
 
 SIDE, CENTRE, RADIUS = 1280, 640, 500
@@ -20,8 +23,9 @@ def run(scratch: Path) -> Iterator[Row]:
     heights = terrain(SIDE)
     with streamer.create(scratch / "world", [streamer.Raster("height", "i2")]) as editor:
         editor.write_samples("height", 0, 0, heights)
-    yield from idle(scratch / "world")
-    yield cold(scratch, heights)
+    streamer.build(scratch / "world", scratch / "world.pak")
+    yield from idle(scratch / "world.pak")
+    yield from cold(scratch, heights)
 
 
 def idle(folder: Path) -> Iterator[Row]:
@@ -50,7 +54,7 @@ def idle(folder: Path) -> Iterator[Row]:
     yield Row("Idle frame, 500 m window", duration(far), f"64 m window: {duration(near)}", far / near, at_most=1.5)
 
 
-def cold(scratch: Path, heights: np.ndarray) -> Row:
+def cold(scratch: Path, heights: np.ndarray) -> Iterator[Row]:
     """The baseline gets the cheapest read that we can give it: one seek into a flat, uncompressed file."""
     side = SIDE // 4
     (scratch / "blocks").write_bytes(heights.reshape(side, 4, side, 4).swapaxes(1, 2).tobytes())
@@ -58,11 +62,19 @@ def cold(scratch: Path, heights: np.ndarray) -> Row:
     blocks = np.argwhere(np.hypot(reach[:, None], reach) <= RADIUS).tolist()
     chunks: dict[streamer.ChunkKey, streamer.Chunk] = {}
     loaded: dict[tuple[int, int], np.ndarray] = {}
+    looped: dict[tuple[int, int], np.ndarray] = {}
 
     def ours() -> None:
-        with streamer.open(scratch / "world") as world:
+        with streamer.open(scratch / "world.pak") as world:
             world.add_window(streamer.Circle(CENTRE, CENTRE, RADIUS))
             chunks.update((event.key, event.chunk) for event in world.poll_until_settled())
+
+    def by_hand() -> None:
+        inflate = zstandard.ZstdDecompressor().decompress
+        with closing(sqlite3.connect(f"{(scratch / 'db').as_uri()}?immutable=1", uri=True)) as db:
+            for cx, cz in loaders.cells_touched(CENTRE, CENTRE, RADIUS):
+                (data,) = db.execute("SELECT data FROM chunks WHERE id = ?", (cz << 16 | cx,)).fetchone()
+                looped[cx, cz] = np.ndarray((32, 32), "i2", inflate(data))
 
     async def per_block() -> None:
         lock, waiting = threading.Lock(), trio.Semaphore(8)
@@ -82,9 +94,12 @@ def cold(scratch: Path, heights: np.ndarray) -> Row:
                     await waiting.acquire()  # A few tasks at a time is faster than all at once.
                     nursery.start_soon(load, bx, bz)
 
-    fast = race({"ours": ours}, 9)["ours"]
+    peers.sqlite_zstd(scratch, heights, 32)
+    fast, loop = race({"ours": ours, "loop": by_hand}, 21).values()
+    assert all(np.array_equal(chunks[streamer.ChunkKey("height", *cell)].data, data) for cell, data in looped.items())
+    yield Row("Cold 500 m window", duration(fast), f"a blocking SQLite loop: {duration(loop)}", fast / loop, 2)
     slow = race({"baseline": lambda: trio.run(per_block)}, 1)["baseline"]
     for (bx, bz), block in loaded.items():
         assert np.array_equal(chunks[streamer.ChunkKey("height", bx // 8, bz // 8)].block(bx, bz), block)
     beside = f"a task and a thread hop for each of {len(blocks):,} blocks: {duration(slow)}"
-    return Row("Cold 500 m window, times faster", duration(fast), beside, slow / fast, at_least=20)
+    yield Row("Cold 500 m window, times faster", duration(fast), beside, slow / fast, at_least=20)
