@@ -92,8 +92,11 @@ class Loading:
     def next_retry_time(self) -> float | None:
         return self._retries[0][0] if self._retries else None
 
-    def prepare(self, now: float) -> None:
-        """Catch up with moves and with the clock. Call it before a round of `next_batch`."""
+    def prepare(self, now: float, *, gently: bool = False) -> None:
+        """Catch up with moves and with the clock. Call it before a round of `next_batch`.
+
+        `gently`: the caller refreshes and sweeps the plan itself, in short steps.
+        """
         plan, table = self._plan, self._table
         due = False
         while self._retries and self._retries[0][0] <= now:
@@ -101,9 +104,10 @@ class Loading:
                 table.stage[slot], due = ABSENT, True
         if due:
             plan.stir()
-        plan.refresh()
+        plan.refresh(() if gently else None)
         plan.ration()
-        plan.sweep()
+        while not gently and plan.sweep():
+            pass
         self.is_starved = False
 
     def next_batch(self, *, gently: bool = False) -> Batch | None:

@@ -73,7 +73,7 @@ class Memory:
             refused[queue[(np.cumsum(sizes) > self.limit_bytes) & (sizes > 0)]] = True
             self._with_dependants(refused, queue)
         changed = not np.array_equal(refused, table.refused)
-        table.refused, self.is_tight = refused, bool(refused.any())
+        table.refused[:], self.is_tight = refused, bool(refused.any())
         return changed
 
     def _queue(self, lanes: Collection[Lane]) -> Array:

@@ -28,7 +28,8 @@ from streamer.planning.table import (
 )
 
 _IDLE_SLOTS = 16384  # Of pages that nothing needs, kept in case a window comes back.
-_SWEEP_SLOTS = 2048  # At a time, to stay within a frame.
+_STEPS_BEHIND = 6
+_SWEEP_SLOTS = 1024  # At a time, to stay within a frame.
 _PAGE_SLOTS = 8  # What a page itself counts as, so that empty ones are bounded too.
 
 
@@ -49,8 +50,8 @@ class Plan:
         """Whether the game has caught up, and can leave it to the background to find its next events."""
         self.is_urgent = False
         """Whether a lane has changed so much that nothing may be delivered before `refresh`."""
-        self._stale_lanes: dict[Lane, bool] = {}
-        """Those that must choose again, and whether that is because they moved."""
+        self._stale_lanes: dict[Lane, int] = {}
+        """Those that must choose again, and how many steps they have made since they last did."""
         self._ration_due = False
         self._clock = 0
         self._sweep_at = 2 * _IDLE_SLOTS
@@ -60,24 +61,28 @@ class Plan:
     ) -> None:
         """With no footprints, the lane lets go of everything. `can_wait`: its old claims are still fit to deliver."""
         lane.aim(footprints, x, z)
-        if not can_wait or (self._stale_lanes.get(lane) and lane.role is not Role.AHEAD):
+        steps = self._stale_lanes[lane] = self._stale_lanes.get(lane, 0) + 1
+        if lane.role is not Role.AHEAD and (not can_wait or steps > _STEPS_BEHIND):
             self.is_urgent, self.news, self.is_calm = True, True, False
-        self._stale_lanes[lane] = True
 
     def refresh(self, only: Sequence[Lane] | None = None) -> None:
         """Bring claims up to date. It is put off until now so that a frame's moves count as one."""
         if self._stale_lanes:
-            everyone = only is None or self.is_urgent
-            for lane in [lane for lane in (self._stale_lanes if everyone else only or ()) if lane in self._stale_lanes]:
+            if only is not None and self.is_urgent:
+                only = [lane for lane in self._stale_lanes if lane.role is not Role.AHEAD]
+            for lane in list(self._stale_lanes if only is None else filter(self._stale_lanes.__contains__, only)):
                 del self._stale_lanes[lane]
                 self._reclaim(lane)
             self.is_urgent = False
         if self.memory.is_tight:
             self.ration()
 
+    def is_stale(self) -> bool:
+        return bool(self._stale_lanes)
+
     def refresh_one(self) -> bool:
         """A part of `refresh`, for when time is short. Returns whether there was any to do."""
-        if not self._stale_lanes or self.is_urgent:
+        if not self._stale_lanes:
             return False
         self.refresh([min(self._stale_lanes, key=lambda lane: lane.turn_order)])
         return True
@@ -105,7 +110,7 @@ class Plan:
     def notice_pages(self, slots: set[int], *, at_once: bool = False) -> None:
         for lane in self.lanes:
             if lane.notice_pages(slots) or (at_once and not slots.isdisjoint(lane.candidates.pages)):
-                self._stale_lanes.setdefault(lane, False)
+                self._stale_lanes.setdefault(lane, 0)
         self.is_urgent |= at_once and bool(self._stale_lanes)
         self.news |= at_once
 
@@ -125,11 +130,14 @@ class Plan:
         if (stage != ABSENT).any():
             self.stir()
 
-    def sweep(self) -> None:
-        """Free the slots of ground left long ago, so that the table does not grow with the length of a flight."""
+    def sweep(self) -> bool:
+        """Free the slots of ground left long ago, so that the table does not grow with the length of a flight.
+
+        Returns whether there are more to free.
+        """
         table = self.table
         if len(table.slots) < self._sweep_at:
-            return
+            return False
         needed = ((table.stage >= READING) & (table.stage <= READY)) | (table.told != NOTHING)
         in_memory = needed.copy()
         for lane in self.lanes:
@@ -146,6 +154,7 @@ class Plan:
         count = max(_SWEEP_SLOTS, int(np.count_nonzero(table.kind[idle] == PAGE)))
         table.free(idle[:count])
         self._sweep_at = 0 if len(idle) > count else len(table.slots) * 5 // 4 + _IDLE_SLOTS // 2
+        return len(idle) > count
 
     def release(self) -> None:
         """Let go of everything for good, though the game may keep its windows around."""

@@ -41,6 +41,7 @@ COMING: Final = 1
 GOING: Final = 2
 
 NO_SLOTS: Final = np.empty(0, np.intp)
+_GROWTH_SLOTS, _FIRST_ROOM_SLOTS = 2048, 2**17
 _SMALLEST_BYTES = 512  # Even a one-byte chunk is several Python objects.
 
 _COLUMNS: Final = {
@@ -106,8 +107,8 @@ class Table:
     last_wanted: Array
 
     def __init__(self) -> None:
-        for name, dtype in _COLUMNS.items():
-            setattr(self, name, np.zeros(1, dtype))
+        self._room = {name: np.zeros(1, dtype) for name, dtype in _COLUMNS.items()}
+        vars(self).update(self._room)
         self.told[0], self.stage[0] = LOADED, SILENT
         self.keys: list[Any] = [None]
         self.labels: list[Any] = [None]
@@ -204,10 +205,14 @@ class Table:
         return used
 
     def _grow(self) -> None:
+        """A little at a time, to stay within a frame, into zeros that cost no memory until they are touched."""
         old = len(self.keys)
-        extra = max(old // 2, 1024)
-        for name, dtype in _COLUMNS.items():
-            setattr(self, name, np.concatenate([getattr(self, name), np.zeros(extra, dtype)]))
+        extra = _GROWTH_SLOTS
+        for name, column in self._room.items():
+            if len(column) < old + extra:
+                self._room[name] = np.zeros(max(8 * old, _FIRST_ROOM_SLOTS), column.dtype)
+                self._room[name][:old] = column[:old]
+            setattr(self, name, self._room[name][: old + extra])
         for column in (self.keys, self.labels, self.contents, self.values, self.homes):
             column += [None] * extra
         self._free[:0] = range(old + extra - 1, old - 1, -1)

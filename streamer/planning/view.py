@@ -167,4 +167,4 @@ class WindowView(View):
         if target != track.target:
             track.target = target
             for lane in track.ahead:
-                self._plan.aim(lane, footprints, x, z, can_wait=bool(footprints))
+                self._plan.aim(lane, footprints, x, z)

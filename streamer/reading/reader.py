@@ -44,7 +44,7 @@ from streamer.vfs.files import Files
 from streamer.vfs.web_volumes import WebFolder
 
 SCENE_CHANNEL = "scene"
-_TURN_S = 0.1
+_TURN_S = 0.25
 _LARGE_SCENE_BYTES = limits.MIB
 
 
@@ -145,6 +145,7 @@ class LocalReader:
         # The turn is only a courtesy, so that a read that hangs holds up no other.
         has_turn = not self.files.is_remote() and self._turn.acquire(timeout=_TURN_S)
         try:
+            self.files.pause()
             return answer_by_kind(keys, self._answer_alike)
         finally:
             if has_turn:

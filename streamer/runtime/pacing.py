@@ -5,8 +5,11 @@ polls at a steady rate spends the end of each frame waiting for the display, and
 So while polls come like frames, background work starts only in that last stretch.
 """
 
+import sys
+import threading
 import time
 from collections import deque
+from contextlib import suppress
 from itertools import pairwise
 
 MOST_WAITS = 24  # For one step. After that it runs regardless.
@@ -29,12 +32,15 @@ class Pacer:
         self._frames: deque[tuple[float, float, float]] = deque(maxlen=8)
         """At the start of each: the time, the game's processor time, and `polling_s`."""
         self._last_poll = 0.0
-        self._rhythm: tuple[float, float, float] = (0, 0, 0)
+        self._rhythm: tuple[float, float, float, float] = (0, 0, 0, 0)
+        self._game_clock: int | None = None
 
     def note_poll(self) -> None:
         now = time.perf_counter()
         if now - self._last_poll > _SHORTEST_FRAME_S:
             self._frames.append((now, time.thread_time(), self.polling_s))
+            if sys.platform == "linux":
+                self._game_clock = time.pthread_getcpuclockid(threading.get_ident())
         self._last_poll = now
 
     def note_wait(self) -> None:
@@ -51,6 +57,8 @@ class Pacer:
         elapsed, opens, frame = phase
         if elapsed < opens:
             return opens - elapsed
+        if (owed_s := self._drawing_left_s()) > _SPARE_S:
+            return owed_s
         closes = max(_CLOSES * frame, opens + _SHORTEST_STRETCH_S)
         return 0 if elapsed < closes else self.next_stretch_s()
 
@@ -66,6 +74,15 @@ class Pacer:
                 return
             time.sleep(delay_s)
 
+    def _drawing_left_s(self) -> float:
+        """A game that was kept off its core is still drawing when the stretch opens. Only Linux lets us see that."""
+        if sys.platform == "linux" and self._game_clock is not None:
+            with suppress(OSError, IndexError):  # Its thread has ended, or it has begun to wait.
+                _, busy_s, polled_s = self._frames[-1]
+                drawn_s = time.clock_gettime(self._game_clock) - busy_s - (self.polling_s - polled_s)
+                return self._rhythm[3] - drawn_s
+        return 0
+
     def _phase(self) -> tuple[float, float, float] | None:
         """The time since the frame began, when the stretch opens, and a frame's length, if there is a frame rate."""
         frames = tuple(self._frames)
@@ -75,8 +92,8 @@ class Pacer:
         if self._rhythm[0] != begun:
             spans = [[after - before for before, after in zip(*pair, strict=True)] for pair in pairwise(frames)]
             lengths, drawing = sorted(wall for wall, _, _ in spans), sorted(busy - polls for _, busy, polls in spans)
-            self._rhythm = begun, lengths[(len(spans) - 1) // 2], drawing[len(spans) * 2 // 3]
-        _, frame, drawing_s = self._rhythm
+            self._rhythm = begun, lengths[(len(spans) - 1) // 2], drawing[len(spans) * 2 // 3], drawing[0]
+        _, frame, drawing_s, _ = self._rhythm
         if (elapsed := time.perf_counter() - begun) > 2 * frame or frame > _LONGEST_FRAME_S:
             return None
         busy_s = drawing_s + self.polling_s - polled_s + _SPARE_S

@@ -23,6 +23,7 @@ from streamer.runtime.pacing import MOST_WAITS, Pacer
 from streamer.storage import errands
 from streamer.storage.errands import Errand
 
+_RUNS_A_ROUND = 3
 _T = TypeVar("_T")
 _Argument = TypeVar("_Argument")
 
@@ -86,12 +87,14 @@ class Scheduler:
                 for task in tasks:
                     nursery.start_soon(task)
                 while True:
-                    await self._step_by_step(self.plan.refresh_one)
+                    await self._step_by_step(self.plan.refresh_one, len(self.plan.lanes))
+                    await self._step_by_step(self.plan.sweep, 1)
+                    await self.quiet_moment()
                     self._woken, self._wake_is_sent = trio.Event(), False
                     with self.lock:
                         retry_time = self._hand_out(nursery)
                         self.announce()
-                    await self._step_by_step(self.delivery.prepare)
+                    await self._step_by_step(self.delivery.prepare, _RUNS_A_ROUND)
                     self.is_ticking = self.plan.news and self.pacer.is_pacing()
                     wait_s = math.inf if retry_time is None else max(0, retry_time - time.monotonic())
                     with trio.move_on_after(min(wait_s, self.pacer.next_stretch_s()) if self.is_ticking else wait_s):
@@ -121,9 +124,11 @@ class Scheduler:
                 return
             await trio.sleep(delay_s)
 
-    async def _step_by_step(self, step: Callable[[], bool]) -> None:
+    async def _step_by_step(self, step: Callable[[], bool], most: int) -> None:
         """Do in quiet moments what would otherwise be done all at once by whoever needs it first."""
-        while self.pacer.is_pacing():
+        for _ in range(most):
+            if not self.pacer.is_pacing():
+                return
             await self.quiet_moment()
             with self.lock:
                 if self.is_closed or not step():
@@ -132,13 +137,16 @@ class Scheduler:
     def _hand_out(self, nursery: trio.Nursery) -> float | None:
         if self.is_closed:
             return None
-        self.loading.prepare(time.monotonic())
+        gently = self.pacer.is_pacing()
+        self.loading.prepare(time.monotonic(), gently=gently)
+        if self.plan.is_stale():
+            self._woken.set()
         for batch, scope in self._reading.items():
             if not self.loading.is_wanted(batch):
                 scope.cancel()
         while (decode := self.loading.next_decode()) is not None:
             nursery.start_soon(self._decode, decode)
-        while (next_batch := self.loading.next_batch(gently=self.pacer.is_pacing())) is not None:
+        while (next_batch := self.loading.next_batch(gently=gently)) is not None:
             self._reading[next_batch] = trio.CancelScope()
             nursery.start_soon(self._read, next_batch)
         return self.loading.next_retry_time()

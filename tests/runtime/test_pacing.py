@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from streamer.runtime import pacing
@@ -8,6 +10,12 @@ class Clock:
     busy = 0.0
 
     def thread_time(self):
+        return self.busy
+
+    def pthread_getcpuclockid(self, thread):
+        return 1
+
+    def clock_gettime(self, clock):
         return self.busy
 
     def perf_counter(self):
@@ -48,6 +56,16 @@ def test_work_waits_longer_for_a_busier_game_but_is_never_shut_out(clock):
 @pytest.mark.parametrize("frame_s", [0.001, 0.1])
 def test_a_loop_that_is_not_a_frame_rate_holds_nothing_back(clock, frame_s):
     assert paced(clock, frame_s).delay_s() == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows another thread's processor time")
+def test_work_waits_for_a_game_that_was_kept_off_its_core(clock):
+    pacer = paced(clock, 0.02, busy_s=0.009)
+    clock.now += 0.013
+    clock.busy += 0.006
+    assert pacer.delay_s() == pytest.approx(0.003)
+    clock.busy += 0.003
+    assert pacer.delay_s() == 0
 
 
 def test_work_goes_on_when_the_game_stops_polling_or_waits_for_it(clock):
