@@ -93,7 +93,11 @@ class Delivery:
         """Lend a run ahead of time, so that the game's thread need not. Returns whether to call again."""
         handover = self.handover
         handover.commit()
-        if not self.is_routine() or len(handover.unsent) > (0 if handover.is_whole else _LENT_AHEAD):
+        if (
+            (self._plan.hurry and not self._plan.is_calm)
+            or not self.is_routine()
+            or len(handover.unsent) > (0 if handover.is_whole else _LENT_AHEAD)
+        ):
             return False
         if self._send_run(plain_only=True):
             return True

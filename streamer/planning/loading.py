@@ -35,9 +35,9 @@ from streamer.planning.table import (
 
 _SLOW_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 
-_GENTLE_ITEMS = 4
+_GENTLE_ITEMS = 8
 _PAGES, _CHUNKS = 64, 128
-_GENTLE_FIELDS, _GENTLE_SCENE_PAGES = 9, 2
+_GENTLE_FIELDS, _GENTLE_SCENE_PAGES = 6, 2
 _LATER_BATCHES = 8
 _BATCH_BYTES = 2 * limits.MIB
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
@@ -117,7 +117,10 @@ class Loading:
         lanes = self._plan.to_read.in_order()
         for place, lane in enumerate(lanes):
             if self._reads[lane.stream] < self._link.batches and len(slots := self._unread(lane)):
-                kind = int(self._table.kind[slots].min())
+                # Pages first saves round trips. But in short turns a moving window may never run out of them.
+                kind = int(self._table.kind[slots[0]] if gently else self._table.kind[slots].min())
+                if kind == PAGE and self._plan.is_stale(lane):  # The last page may have listed something nearer.
+                    continue
                 room = self._batch_size(lane, kind, len(lane.wanted) - len(slots), gently=gently)
                 taken = [self._take(lane, slots, kind, room)]
                 room = max(0, room - len(taken[0]))
@@ -129,6 +132,8 @@ class Loading:
                 if len(slots := np.concatenate(taken)):
                     self._reads[lane.stream] += 1
                     return Batch(lane.stream, slots, [self._table.keys[slot] for slot in slots.tolist()])
+        if not (self._reads.total() or self._plan.is_stale()):
+            self._plan.hurry = 0
         return None
 
     def is_wanted(self, batch: Batch) -> bool:
@@ -148,7 +153,9 @@ class Loading:
             wanted &= (table.wants[batch.slots] > 0) & ~table.refused[batch.slots]
         if not wanted.all():
             self._give_up(batch.slots[~wanted])
-        if table.kind[batch.slots[0]] == CHUNK and self._decoder_for(batch.keys[0]) is None:
+        is_ground = table.kind[batch.slots[0]] == CHUNK
+        plan.hurry = 0 if is_ground and table.keeps[batch.slots].any() else max(plan.hurry - 1, 0)
+        if is_ground and self._decoder_for(batch.keys[0]) is None:
             wanted &= ~self._store_as_expected(batch.slots, answers, wanted)
         for slot, key, answer, is_wanted in zip(
             batch.slots.tolist(), batch.keys, answers, wanted.tolist(), strict=True
@@ -206,13 +213,13 @@ class Loading:
         if lane.is_download:
             return 1
         if kind == PAGE and gently:
-            return _GENTLE_FIELDS if lane.source.is_grid else _GENTLE_SCENE_PAGES
+            return min(_GENTLE_FIELDS, 2 + done) if lane.source.is_grid else _GENTLE_SCENE_PAGES
         if kind == PAGE:  # Each batch of pages means choosing afresh, so a vast window takes them in a few strides.
             return max(_PAGES, len(lane.candidates.pages) // 8)
         size = _CHUNKS if kind == CHUNK else self._link.assets_per_batch
         if gently:
             return min(-(-size // 2), _GENTLE_ITEMS + done)
-        return size * _LATER_BATCHES if kind == CHUNK and done >= size and not self._link.is_remote else size
+        return size * _LATER_BATCHES if done >= size and not self._link.is_remote else size
 
     def _unread(self, lane: Lane) -> Array:
         """What the lane has yet to read. Its nodes came with their page, and only need room."""

@@ -27,8 +27,8 @@ from streamer.planning.table import (
     Table,
 )
 
-_IDLE_SLOTS = 16384  # Of pages that nothing needs, kept in case a window comes back.
-_STEPS_BEHIND = 6
+_IDLE_SLOTS = 8192  # Of pages that nothing needs, kept in case a window comes back.
+_STEPS_BEHIND, _HURRIED_BATCHES = 6, 16
 _SWEEP_SLOTS = 1024  # At a time, to stay within a frame.
 _PAGE_SLOTS = 8  # What a page itself counts as, so that empty ones are bounded too.
 
@@ -46,6 +46,8 @@ class Plan:
         self.news = False
         """Whether there may be an event to deliver. Read without the lock, on every frame."""
         self.has_arrivals = False
+        self.hurry = 0
+        """After a jump, for how many more batches the background only reads. The first ground ends it."""
         self.is_calm = False
         """Whether the game has caught up, and can leave it to the background to find its next events."""
         self.is_urgent = False
@@ -64,6 +66,7 @@ class Plan:
         steps = self._stale_lanes[lane] = self._stale_lanes.get(lane, 0) + 1
         if lane.role is not Role.AHEAD and (not can_wait or steps > _STEPS_BEHIND):
             self.is_urgent, self.news, self.is_calm = True, True, False
+            self.hurry = _HURRIED_BATCHES
 
     def refresh(self, only: Sequence[Lane] | None = None) -> None:
         """Bring claims up to date. It is put off until now so that a frame's moves count as one."""
@@ -77,14 +80,14 @@ class Plan:
         if self.memory.is_tight:
             self.ration()
 
-    def is_stale(self) -> bool:
-        return bool(self._stale_lanes)
+    def is_stale(self, lane: Lane | None = None) -> bool:
+        return bool(self._stale_lanes) if lane is None else lane in self._stale_lanes
 
     def refresh_one(self) -> bool:
         """A part of `refresh`, for when time is short. Returns whether there was any to do."""
         if not self._stale_lanes:
             return False
-        self.refresh([min(self._stale_lanes, key=lambda lane: lane.turn_order)])
+        self.refresh([min(self._stale_lanes, key=lambda lane: lane.turn_order)])  # The first of equals waited longest.
         return True
 
     def ration(self) -> None:

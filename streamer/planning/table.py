@@ -213,8 +213,8 @@ class Table:
                 self._room[name] = np.zeros(max(8 * old, _FIRST_ROOM_SLOTS), column.dtype)
                 self._room[name][:old] = column[:old]
             setattr(self, name, self._room[name][: old + extra])
-        for column in (self.keys, self.labels, self.contents, self.values, self.homes):
-            column += [None] * extra
+        for objects in (self.keys, self.labels, self.contents, self.values, self.homes):
+            objects += [None] * extra
         self._free[:0] = range(old + extra - 1, old - 1, -1)
 
 

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 
@@ -18,6 +19,7 @@ _SHORTEST_FRAME_S, _LONGEST_FRAME_S = 0.004, 0.04
 # Shares of a frame. The stretch opens when the game's own work should be over, and closes early, because what has
 # started runs on.
 _OPENS_FROM, _OPENS_BY, _CLOSES = 0.6, 0.8, 0.8
+_CLOSES_IN_A_HURRY = 0.9
 _SPARE_S, _SHORTEST_STRETCH_S = 0.0006, 0.001
 
 
@@ -25,6 +27,8 @@ class Pacer:
     """The game's thread notes polls; any thread may ask. Nothing is locked, since a stale answer only costs time."""
 
     def __init__(self) -> None:
+        self.is_hurried: Callable[[], bool] = lambda: False
+        """After a jump, the ground matters more than a millisecond or two of the next frame."""
         self.is_enabled = False
         """Off until the first window is ready: behind a loading screen, speed matters more."""
         self.polling_s = 0.0
@@ -59,7 +63,7 @@ class Pacer:
             return opens - elapsed
         if (owed_s := self._drawing_left_s()) > _SPARE_S:
             return owed_s
-        closes = max(_CLOSES * frame, opens + _SHORTEST_STRETCH_S)
+        closes = max((_CLOSES_IN_A_HURRY if self.is_hurried() else _CLOSES) * frame, opens + _SHORTEST_STRETCH_S)
         return 0 if elapsed < closes else self.next_stretch_s()
 
     def next_stretch_s(self) -> float:

@@ -23,7 +23,7 @@ from streamer.runtime.pacing import MOST_WAITS, Pacer
 from streamer.storage import errands
 from streamer.storage.errands import Errand
 
-_RUNS_A_ROUND = 3
+_RUNS_A_ROUND = 2
 _T = TypeVar("_T")
 _Argument = TypeVar("_Argument")
 
@@ -34,6 +34,8 @@ class Scheduler:
         self.reader = reader
         self.pacer = pacer
         self.plan = Plan(memory_limit_bytes)
+        if not reader.link.is_remote:  # Otherwise it is the network that the ground waits for.
+            pacer.is_hurried = lambda: bool(self.plan.hurry)
         self.loading = Loading(self.plan, decoders.name_for, reader.link)
         self.delivery = Delivery(self.plan)
         # Re-entrant, because dropping a game's value may run its finalizer, and that may call us.
@@ -87,7 +89,7 @@ class Scheduler:
                 for task in tasks:
                     nursery.start_soon(task)
                 while True:
-                    await self._step_by_step(self.plan.refresh_one, len(self.plan.lanes))
+                    await self._step_by_step(self.plan.refresh_one, 1 + len(self.plan.lanes) // 8)
                     await self._step_by_step(self.plan.sweep, 1)
                     await self.quiet_moment()
                     self._woken, self._wake_is_sent = trio.Event(), False
