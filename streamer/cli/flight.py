@@ -1,6 +1,7 @@
 """A headless 60 Hz game that flies a route, and the record of how each frame went."""
 
 import hashlib
+import itertools
 import sys
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from streamer.runtime import opening
 
 FRAME_S = 1 / 60
 WORK_S = 0.009
-_CALLS_PER_FRAME = 200
+_CALL = bytes(16_000)
 _REPORT_FRAMES = 10
 
 
@@ -58,7 +59,6 @@ def fly(
     settings: opening.Settings, flight: Flight, seconds: float, ground: str | None, report: Callable[[float, str], None]
 ) -> None:
     """Wait behind a loading screen until the first window is ready, then fly."""
-    render = _renderer()
     started = time.perf_counter()
     with opening.start(settings) as world:
         view = world.add_window(streamer.Circle(*flight.route.at(0), flight.radius))
@@ -80,7 +80,7 @@ def fly(
                 _show(flight, event)
             flight.missing.append(not underfoot.ready)
             flight.polls_ms.append((time.perf_counter() - begun) * 1000)
-            render()
+            _render()
             flight.frames_ms.append((time.perf_counter() - begun) * 1000)
             flight.stats = world.stats()
             flight.held_bytes.append(flight.stats.bytes_held)
@@ -103,22 +103,20 @@ def _show(flight: Flight, event: streamer.Event) -> None:
             flight.failures.append(str(event.error))
 
 
-def _renderer() -> Callable[[], None]:
-    """`WORK_S` of native calls that each let go of the GIL, as blits and GL calls do. Hashing stands in for them."""
+def _render() -> None:
+    """`WORK_S` of native calls that each let go of the GIL, as blits and GL calls do. Hashing stands in for them.
 
-    def render(data: bytes) -> float:
+    It counts this thread's processor time, so waiting for the GIL makes a frame longer but a throttled machine does
+    not. Windows counts that too coarsely, so there it adds up the quickest call.
+    """
+    quickest_s, begun = WORK_S, time.thread_time()
+    for calls in itertools.count(1):
         started = time.perf_counter()
-        for _ in range(_CALLS_PER_FRAME):
-            hashlib.sha256(data)
-        return time.perf_counter() - started
-
-    trial = bytes(20_000)
-    data = bytes(int(len(trial) * WORK_S / np.median([render(trial) for _ in range(15)])))
-
-    def frame() -> None:
-        render(data)
-
-    return frame
+        hashlib.sha256(_CALL)
+        quickest_s = min(quickest_s, time.perf_counter() - started)
+        spent_s = calls * quickest_s if sys.platform == "win32" else time.thread_time() - begun
+        if spent_s >= WORK_S:
+            return
 
 
 def _spread(values: list[float]) -> dict[str, float]:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from streamer.errors import QUICK_WAITS_S, StreamerError, is_passing
 from streamer.model import limits
 from streamer.model.grid import Array, Mask
-from streamer.planning.lane import Lane
+from streamer.planning.lane import Lane, Role
 from streamer.planning.plan import Plan
 from streamer.planning.requests import Answer, Content, Key, Link, Listing
 from streamer.planning.table import (
@@ -39,6 +39,7 @@ _GENTLE_ITEMS = 8
 _PAGES, _CHUNKS = 64, 128
 _GENTLE_FIELDS, _GENTLE_SCENE_PAGES = 6, 2
 _LATER_BATCHES = 8
+_GROUND_WORTH = 4  # In batches of `Plan.hurry`.
 _BATCH_BYTES = 2 * limits.MIB
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
 _STREAMS_READING = 4
@@ -121,6 +122,8 @@ class Loading:
                 kind = int(self._table.kind[slots[0]] if gently else self._table.kind[slots].min())
                 if kind == PAGE and self._plan.is_stale(lane):  # The last page may have listed something nearer.
                     continue
+                if gently and self._plan.hurry and not lane.source.is_grid and self._has_ground_to_read():
+                    continue
                 room = self._batch_size(lane, kind, len(lane.wanted) - len(slots), gently=gently)
                 taken = [self._take(lane, slots, kind, room)]
                 room = max(0, room - len(taken[0]))
@@ -132,8 +135,9 @@ class Loading:
                 if len(slots := np.concatenate(taken)):
                     self._reads[lane.stream] += 1
                     return Batch(lane.stream, slots, [self._table.keys[slot] for slot in slots.tolist()])
-        if not (self._reads.total() or self._plan.is_stale()):
-            self._plan.hurry = 0
+        if self._plan.hurry and not (self._reads.total() or self._plan.is_stale()):
+            self._plan.hurry = 0  # There is no ground to read, so the scenes need not wait for it.
+            return self.next_batch(gently=gently)
         return None
 
     def is_wanted(self, batch: Batch) -> bool:
@@ -154,7 +158,7 @@ class Loading:
         if not wanted.all():
             self._give_up(batch.slots[~wanted])
         is_ground = table.kind[batch.slots[0]] == CHUNK
-        plan.hurry = 0 if is_ground and table.keeps[batch.slots].any() else max(plan.hurry - 1, 0)
+        plan.hurry = max(plan.hurry - (_GROUND_WORTH if is_ground and table.keeps[batch.slots].any() else 1), 0)
         if is_ground and self._decoder_for(batch.keys[0]) is None:
             wanted &= ~self._store_as_expected(batch.slots, answers, wanted)
         for slot, key, answer, is_wanted in zip(
@@ -207,6 +211,9 @@ class Loading:
             if self._fit(slot, counted(result.size_bytes)):
                 self._make_ready(slot, job.content.value, result.value)
         plan.notice_arrival()
+
+    def _has_ground_to_read(self) -> bool:
+        return any(lane.source.is_grid and lane.role is Role.DELIVER for lane in self._plan.to_read.in_order())
 
     def _batch_size(self, lane: Lane, kind: int, done: int, *, gently: bool) -> int:
         """`done` is how much of the lane is read already. Its first batch is small, so that the nearest comes soon."""

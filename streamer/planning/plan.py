@@ -47,7 +47,7 @@ class Plan:
         """Whether there may be an event to deliver. Read without the lock, on every frame."""
         self.has_arrivals = False
         self.hurry = 0
-        """After a jump, for how many more batches the background only reads. The first ground ends it."""
+        """After a jump, for how many more batches the background does nothing but read the ground."""
         self.is_calm = False
         """Whether the game has caught up, and can leave it to the background to find its next events."""
         self.is_urgent = False

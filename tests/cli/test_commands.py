@@ -34,8 +34,8 @@ def test_the_demo_refuses_another_worlds_folder(command, town_folder):
     assert "another world" in command("demo", town_folder, fails=True)
 
 
-def test_fly_reports_what_it_measured(command, town):
-    report = json.loads(command("fly", town, "--seconds", 0.5, "--radius", 64, "--json", "--plot", "f.png"))
+def test_fly_reports_what_it_measured(command, town_pack):
+    report = json.loads(command("fly", town_pack, "--seconds", 0.5, "--radius", 64, "--json", "--plot", "f.png"))
     assert report["frames"] == 30 and report["failures"] == []
     assert 0 < report["poll_ms"]["median"] <= report["poll_ms"]["p99"] <= report["poll_ms"]["worst"]
     assert report["bytes_read"] > 1000 and report["peak_bytes_held"] > 20 * 2048
@@ -43,10 +43,10 @@ def test_fly_reports_what_it_measured(command, town):
         assert picture.size == (1400, 800)
 
 
-def test_a_slow_source_shows_as_missing_ground_after_a_teleport(command, town, tmp_path):
+def test_a_slow_source_shows_as_missing_ground_after_a_teleport(command, town_pack, tmp_path):
     worlds.write_files(tmp_path, {"r": [[-250, -250], [-249, -250], "teleport", [250, 250], [260, 250]]})
     options = ["--route", "r", "--radius", 10, "--latency-ms", 150, "--bandwidth-mbit", 50, "--json"]
-    report = json.loads(command("fly", town, *options))
+    report = json.loads(command("fly", town_pack, *options))
     assert report["time_to_ready_s"] >= 0.45 and report["missing_ground_frames"] > 0
 
 

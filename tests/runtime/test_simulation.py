@@ -92,8 +92,9 @@ class Simulation(Game):
     def work(self, share):
         loading, reader = self.scheduler.loading, self.scheduler.reader
         self.now += self.rng.expovariate(4)
-        loading.prepare(self.now)
-        self.jobs += [*iter(loading.next_decode, None), *iter(loading.next_batch, None)]
+        gently = self.rng.random() < 0.5
+        loading.prepare(self.now, gently=gently)
+        self.jobs += [*iter(loading.next_decode, None), *iter(partial(loading.next_batch, gently=gently), None)]
         while self.scheduler.delivery.prepare() and self.rng.random() < 0.7:
             pass
         self.rng.shuffle(self.jobs)
