@@ -31,6 +31,6 @@ def write(table: str, rows: list[Row]) -> None:
     )
     reads.bar_label(bars, fmt="%.2f", padding=3)
     reads.axvline(1, color="grey", linestyle=":")
-    reads.set(title="Open and read 1024×1024: how many times faster we are", xscale="log")
+    reads.set(title="Reading 1024×1024: our speed over theirs", xscale="log")
     reads.margins(x=0.15)
     figure.savefig(DOCS / "performance.png", dpi=90)
