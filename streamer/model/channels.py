@@ -14,7 +14,7 @@ from streamer.model import checks, limits, paths
 from streamer.model.grid import FIELD_BLOCKS
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, eq=False)
 class Raster:
     """A regular grid of values: `samples` × `samples` in each block, each of `bands` numbers.
 
@@ -61,6 +61,13 @@ class Raster:
             border=border,
             chunk_blocks=chunk_blocks,
         )
+
+    def __eq__(self, other: object) -> bool:
+        # From Python 3.13 a dataclass compares field by field, and a fill of NaN would differ from itself.
+        return vars(self) == vars(other) if isinstance(other, Raster) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
 
 
 @dataclass(frozen=True, init=False)

@@ -122,6 +122,8 @@ class Loading:
                 kind = int(self._table.kind[slots[0]] if gently else self._table.kind[slots].min())
                 if kind == PAGE and self._plan.is_stale(lane):  # The last page may have listed something nearer.
                     continue
+                if kind == CHUNK and not gently and self._reads[lane.stream] and self._is_reading_nearest(lane):
+                    continue  # A farther batch would share its line, and might overtake it.
                 if gently and self._plan.hurry and not lane.source.is_grid and self._has_ground_to_read():
                     continue
                 room = self._batch_size(lane, kind, len(lane.wanted) - len(slots), gently=gently)
@@ -211,6 +213,9 @@ class Loading:
             if self._fit(slot, counted(result.size_bytes)):
                 self._make_ready(slot, job.content.value, result.value)
         plan.notice_arrival()
+
+    def _is_reading_nearest(self, lane: Lane) -> bool:
+        return bool(self._table.stage[lane.wanted[self._table.kind[lane.wanted] == CHUNK][0]] == READING)
 
     def _has_ground_to_read(self) -> bool:
         return any(lane.source.is_grid and lane.role is Role.DELIVER for lane in self._plan.to_read.in_order())

@@ -117,7 +117,9 @@ def test_other_tools_zips_read_correctly_or_name_the_cause(shared):
                 continue
             vfs.mount(location)
             files = dict(all_files(vfs))
-            assert sorted(map(zlib.crc32, files.values())) == sorted(i.CRC for i in peer.infolist() if not i.is_dir())
+            assert sorted(map(zlib.crc32, files.values())) == sorted(
+                i.CRC for i in peer.infolist() if i.orig_filename[-1] != "/"
+            )
             names |= files.keys()
     unusual = {name for name in names if not name.isascii()}
     assert unusual == {"世界", "Ölfässer.txt", "€_for_Dollar.txt", "ä/³zip.zip", "ä/ü.txt"}
