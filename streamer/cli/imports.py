@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import import_tiled, terminal
+from streamer.cli import terminal
 from streamer.importers.height_files import Encoding, RawLayout
 from streamer.importers.heightmap import import_heightmap
 from streamer.importers.scene import import_scene
+from streamer.importers.tiled.writing import import_tiled
 
 app = typer.Typer(help="Bring a file into a world, which is created if there is none.", no_args_is_help=True)
-app.command()(import_tiled.tiled)
 
 _World = Annotated[Path, typer.Argument(help="The world's folder.")]
 _Channel = Annotated[str, typer.Option(help="The channel's name.")]
@@ -54,6 +54,19 @@ def heightmap(
 
 
 @app.command()
+def tiled(file: Annotated[Path, typer.Argument(help="A Tiled map, as TMX or JSON.")], world: _World) -> None:
+    """Import a Tiled map: a channel for each layer, at one metre a tile."""
+    with terminal.progress("Importing") as report:
+        done = import_tiled(file, world, on_progress=report)
+    _warn_of(done.warnings)
+    terminal.say(
+        f"Imported {_counted(done.tiles, 'tile')} in {_counted(done.tile_layers, 'layer')}, "
+        f"{_counted(done.objects, 'object')} in {_counted(done.object_layers, 'layer')} "
+        f"and {_counted(done.images, 'image')} into {world}."
+    )
+
+
+@app.command()
 def scene(
     file: Annotated[Path, typer.Argument(help="A scene file.")],
     world: _World,
@@ -63,9 +76,20 @@ def scene(
     ] = None,
 ) -> None:
     """Import a scene, with the scenes and assets that it names."""
-    done = import_scene(file, world, channel=channel, assets=assets)
-    for path in done.missing[:_LISTED]:
-        terminal.warn(f"{path} was not found; copy it into {world}, or give its root with --assets")
-    if len(done.missing) > _LISTED:
-        terminal.warn(f"{len(done.missing) - _LISTED} more assets were not found")
-    terminal.say(f'Imported {done.nodes:,} nodes and {done.copied:,} other files as "{channel}" in {world}.')
+    with terminal.progress("Importing") as report:
+        done = import_scene(file, world, channel=channel, assets=assets, on_progress=report)
+    _warn_of([f"{path} was not found; copy it into {world}, or give its root with --assets" for path in done.missing])
+    terminal.say(
+        f'Imported {_counted(done.nodes, "node")} and {_counted(done.copied, "other file")} as "{channel}" in {world}.'
+    )
+
+
+def _warn_of(warnings: list[str]) -> None:
+    for warning in warnings[:_LISTED]:
+        terminal.warn(warning)
+    if len(warnings) > _LISTED:
+        terminal.warn(f"and {len(warnings) - _LISTED:,} more")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

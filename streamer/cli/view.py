@@ -1,12 +1,14 @@
 """`streamer view`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from streamer import extras
-from streamer.cli import options
+from streamer.cli import options, terminal
+from streamer.engines import tile_maps
 from streamer.errors import InvalidInputError, NotFoundError
 from streamer.runtime import opening
 
@@ -25,11 +27,16 @@ def view(
     if screenshot and not screenshot.parent.is_dir():
         raise NotFoundError(f"{screenshot.parent}: there is no such folder for --screenshot")
     settings = opening.Settings(source, scene, encryption_key=options.key_in(key_file))
-    from streamer.cli.viewer import flat
-
-    if flat.is_tile_map(settings):
-        flat.show(settings, screenshot)
-        return
-    with extras.needed("panda3d", "Viewing a 3-D world"):
-        from streamer.cli.viewer import solid
-    solid.show(settings, screenshot)
+    with tile_maps.opened(settings) as files:
+        index = tile_maps.index_in(files)
+    if index is None:
+        with extras.needed("panda3d", "Viewing a 3-D world"):
+            from streamer.cli.viewer import solid
+        solid.show(settings, screenshot)
+    else:
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        with extras.needed("pygame", "Viewing a tile map"):
+            from streamer.cli.viewer import flat
+        flat.show(settings, index, screenshot)
+    if screenshot:
+        terminal.say(f"The picture is {screenshot}")

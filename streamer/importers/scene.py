@@ -3,7 +3,7 @@
 import json
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -29,7 +29,9 @@ class Imported(Struct, frozen=True):
     missing: list[str]
 
 
-def import_scene(file: Path, world: Path, *, channel: str, assets: Path | None) -> Imported:
+def import_scene(
+    file: Path, world: Path, *, channel: str, assets: Path | None, on_progress: Callable[[float], None]
+) -> Imported:
     """With `assets`, all of that folder comes in. Without, what the scene names is looked for around it."""
     data = read_whole(disk.File.open(file), limits.SCENE_BYTES)
     sources = {spec.source for spec in scene_file.parse(data, str(file)) if spec.source}
@@ -53,8 +55,9 @@ def import_scene(file: Path, world: Path, *, channel: str, assets: Path | None) 
         wanted = _everything(root, world.resolve()) if assets else _with_companions(around, [*tree.files, *named])
         found = {each.path for name in wanted if not _is_reserved(name) and (each := around._find(name))} - {path}
         if root != world.resolve():
-            for name in sorted(found):
+            for done, name in enumerate(sorted(found), 1):
                 destination.write_file(name, around.read(name))
+                on_progress(done / len(found))
         if file != world.resolve() / path:
             destination.write_file(path, data)
         if (current := destination.existing(channel)) is None:

@@ -15,9 +15,7 @@ import pytest
 from PIL import Image
 
 import streamer
-from streamer.cli.viewer import flat
-from streamer.importers.tiled.conversion import import_tiled
-from streamer.runtime.opening import Settings
+from streamer.importers.tiled.writing import import_tiled
 from tests import servers
 from tests.importers.test_tiled import object_layer, png, tile_layer, tmj
 from tests.worlds import KEY, scene_of, write_files
@@ -256,18 +254,15 @@ def test_assets_decode_to_what_pygame_takes(tmp_path):
     assert got["a.ttf"](40).size("a") > got["a.ttf"](10).size("a")
 
 
-def test_a_screenshot_finds_the_tiles_with_no_display(make_pack, tmp_path, monkeypatch, town_pack):
+def test_a_screenshot_finds_the_tiles_with_no_display(make_pack, tmp_path, monkeypatch, command):
     monkeypatch.setenv("SDL_VIDEODRIVER", "none")
     far = {"x": 50_000, "y": -70_000, "width": 40, "height": 40, "data": [10] * 1600}
     stray = {"x": 0, "y": 0, "width": 1, "height": 1, "data": [11]}
-    settings = Settings(
-        make_pack({"type": "tilelayer", "name": "a", "chunks": [far, stray]}, key=KEY), encryption_key=KEY
-    )
-    assert flat.is_tile_map(settings) and not flat.is_tile_map(Settings(town_pack))
-    flat.show(settings, tmp_path / "view.png")
-    assert list(Image.open(tmp_path / "view.png").getpixel((640, 360))[:3]) == RED
-    with pytest.raises(streamer.StreamerError, match="--screenshot"):
-        flat.show(settings, None)
+    pack = make_pack({"type": "tilelayer", "name": "a", "chunks": [far, stray]}, key=KEY)
+    (tmp_path / "key").write_bytes(KEY)
+    assert "view.png" in command("view", pack, "--key-file", "key", "--screenshot", "view.png")
+    assert list(Image.open("view.png").getpixel((640, 360))[:3]) == RED
+    assert "--screenshot" in command("view", pack, "--key-file", "key", fails=True)
 
 
 def test_a_pack_on_a_server_is_drawn(make_pack, tmp_path):
@@ -281,7 +276,7 @@ def test_a_pack_on_a_server_is_drawn(make_pack, tmp_path):
 def test_without_pygame_one_line_says_what_to_install(make_pack):
     program = "import sys; sys.modules['pygame'] = None; from streamer.cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "view", make_pack()], capture_output=True, text=True)
-    assert done.stderr == 'error: Drawing with pygame needs an extra: pip install "world-streamer[pygame]"\n'
+    assert done.stderr == 'error: Viewing a tile map needs an extra: pip install "world-streamer[pygame]"\n'
 
 
 def test_the_manuals_game_runs(make_pack, tmp_path, monkeypatch):

@@ -8,18 +8,16 @@ from direct.showbase.ShowBase import ShowBase
 from panda3d import core
 
 import streamer
-from streamer.cli import terminal
 from streamer.cli.viewer.survey import Site
+from streamer.cli.viewer.tally import Tally
 
 _MAP_CHUNKS = 64
 _PANEL = (0.05, 0.08, 0.13, 0.6)
 
 
 class Overlay:
-    def __init__(self, base: ShowBase, world: streamer.World, site: Site) -> None:
-        self._world, self._mapped, self._squash = world, site.ground, site.squash
-        self._chunks: set[streamer.ChunkKey] = set()
-        self._nodes = self._failures = 0
+    def __init__(self, base: ShowBase, tally: Tally, site: Site) -> None:
+        self._tally, self._mapped, self._squash = tally, site.ground, site.squash
         self.frames_s: deque[float] = deque(maxlen=120)
         self._figures = _label(base.a2dTopLeft, 0.05, -0.08)
         self._help = _label(base.a2dBottomLeft, 0.05, 0.05)
@@ -36,40 +34,18 @@ class Overlay:
     def show_help(self, text: str) -> None:
         self._help.text = text
 
-    def note(self, event: streamer.Event) -> None:
-        match event:
-            case streamer.ChunkLoaded():
-                self._chunks.add(event.key)
-            case streamer.ChunkUnloaded():
-                self._chunks.remove(event.key)
-            case streamer.NodeLoaded():
-                self._nodes += 1
-            case streamer.NodeUnloaded():
-                self._nodes -= 1
-            case streamer.LoadFailed():
-                self._failures += 1
-
     def refresh(self, eye: core.LPoint3, view: streamer.Window) -> None:
-        frames_ms = np.array(self.frames_s or [0]) * 1000
-        lines = [
-            f"{len(self._chunks):,} chunks, {self._nodes:,} nodes",
-            f"{terminal.size(self._world.stats().bytes_held)} held",
-            f"{np.median(frames_ms):.1f} ms a frame, {frames_ms.max():.1f} at worst",
-            f"x {eye.x:,.0f}   y {eye.z / self._squash:,.0f}   z {eye.y:,.0f}",
-        ]
+        lines = [f"x {eye.x:z,.0f}   y {eye.z / self._squash:z,.0f}   z {eye.y:z,.0f}"]
         if self._squash != 1:
             lines.append(f"heights drawn at 1/{1 / self._squash:.0f}")
-        if not view.ready:
-            lines.append(f"loading, {view.progress:.0%}")
-        if self._failures:
-            lines.append(f"{self._failures:,} failed; see the terminal")
-        self._figures.text = "\n".join(lines)
+        self._figures.text = "\n".join(lines + self._tally.lines(view, self.frames_s))
         if self._mapped is not None:
-            self._draw_map(eye, self._world.block_size * self._world.channels[self._mapped].chunk_blocks)
+            self._draw_map(eye, self._tally.chunk_m(self._mapped))
 
     def _draw_map(self, eye: core.LPoint3, chunk_m: float) -> None:
         middle = _MAP_CHUNKS // 2
-        cells = np.array([(key.cx, key.cz) for key in self._chunks if key.channel == self._mapped], int).reshape(-1, 2)
+        loaded = [(key.cx, key.cz) for key in self._tally.chunks if key.channel == self._mapped]
+        cells = np.array(loaded, int).reshape(-1, 2)
         cells += middle - math.floor(eye.x / chunk_m), middle - math.floor(eye.y / chunk_m)
         columns, rows = cells[((cells >= 0) & (cells < _MAP_CHUNKS)).all(axis=1)].T
         pixels = np.full((_MAP_CHUNKS, _MAP_CHUNKS, 4), np.multiply(_PANEL, 255), np.uint8)

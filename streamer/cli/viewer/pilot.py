@@ -30,10 +30,8 @@ class Pilot:
 
     def _look(self, camera: core.NodePath) -> None:
         pointer = self._base.win.get_pointer(0)
-        before, self._dragged_from = (
-            self._dragged_from,
-            (pointer.x, pointer.y) if self._held("mouse1", "mouse3") else None,
-        )
+        before = self._dragged_from
+        self._dragged_from = (pointer.x, pointer.y) if self._held("mouse1", "mouse3") else None
         if before and self._dragged_from:
             camera.set_h(camera.get_h() - (pointer.x - before[0]) * _DEGREES_A_PIXEL)
             camera.set_p(min(max(camera.get_p() - (pointer.y - before[1]) * _DEGREES_A_PIXEL, -89), 89))

@@ -14,11 +14,11 @@ from panda3d import core
 from PIL import Image
 
 import streamer
-from streamer.cli import terminal
 from streamer.cli.viewer import scenery
 from streamer.cli.viewer.overlay import Overlay
 from streamer.cli.viewer.pilot import Pilot
 from streamer.cli.viewer.survey import Site, survey
+from streamer.cli.viewer.tally import Tally
 from streamer.engines import panda3d
 from streamer.errors import StreamerError, os_errors
 from streamer.runtime import opening
@@ -36,7 +36,6 @@ _LIVE = "win-size 1280 720\nframebuffer-multisample true\nmultisamples 4"
 _STILL = "win-size 2560 1440"  # To be halved, since renderers that need no display seldom smooth edges.
 _NO_WINDOW = "there is no display with OpenGL to open a window on; --screenshot FILE.png needs none"
 _FRAME_S, _REFRESH_S, _LONGEST_STEP_S = 1 / 60, 0.25, 0.25
-_LISTED_FAILURES = 20
 
 
 def show(settings: opening.Settings, screenshot: Path | None) -> None:
@@ -113,8 +112,8 @@ class _Viewer:
             scenery.floor(site).reparent_to(scene)
         self._stage, self._marker = panda3d.Stage(scene), scenery.marker()
         self._view = world.add_window(streamer.Circle(*site.eye[:2], site.radius_m), channels=channels)
-        self._overlay = Overlay(base, world, site)
-        self._failures = 0
+        self._tally = Tally(world)
+        self._overlay = Overlay(base, self._tally, site)
 
     def run(self) -> None:
         """Until Esc is pressed or the window is closed, both of which raise `SystemExit`."""
@@ -146,7 +145,6 @@ class _Viewer:
         picture = Image.frombytes("RGB", (shot.x_size, shot.y_size), bytes(shot.get_ram_image_as("RGB")))
         with os_errors(file):
             picture.reduce(2).transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(file, "PNG")
-        terminal.say(f"The picture is {file}")
 
     def _draw(self, begun: float) -> None:
         self._sky.set_pos(self._base.camera.get_pos())
@@ -156,21 +154,16 @@ class _Viewer:
     def _keep_above_ground(self) -> None:
         camera, site = self._base.camera, self._site
         if site.ground:
-            lowest = (
-                self._world.sample(site.ground, *camera.get_pos().xy) * site.squash + 2 * self._base.camLens.get_near()
-            )
+            ground = self._world.sample(site.ground, *camera.get_pos().xy) * site.squash
+            lowest = ground + 2 * self._base.camLens.get_near()
             if camera.get_z() < lowest < math.inf:
                 camera.set_z(lowest)
 
     def _receive(self, events: Iterable[streamer.Event]) -> None:
         for event in events:
             path = self._stage.handle(event)
-            self._overlay.note(event)
+            self._tally.note(event)
             match event:
                 case streamer.NodeLoaded() if not isinstance(event.asset, core.NodePath):
                     if event.node.source or not self._site.has_models:  # Among models, the others are mere groups.
                         self._marker.instance_to(path)
-                case streamer.LoadFailed():
-                    self._failures += 1
-                    if self._failures <= _LISTED_FAILURES:
-                        terminal.warn(str(event.error))

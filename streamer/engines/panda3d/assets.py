@@ -1,7 +1,6 @@
 """Decoders for the files that Panda3D takes. None of them touches the real disk."""
 
 import io
-import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from msgspec import Struct
 from panda3d import core
 from PIL import Image
 
+from streamer.engines import texts
 from streamer.engines.panda3d import models
 from streamer.errors import InvalidInputError
 from streamer.runtime.decoders import AssetFile
@@ -32,8 +32,8 @@ def asset_decoders(*, pbr: bool = False) -> dict[str, Callable[[AssetFile], Any]
         **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tga", ".webp"), _texture),
         **dict.fromkeys((".wav", ".ogg", ".opus", ".flac"), _sound),
         **dict.fromkeys((".ttf", ".otf"), _font),
-        ".txt": _text,
-        ".json": lambda file: json.loads(_text(file)),
+        ".txt": texts.decode_text,
+        ".json": texts.decode_json,
     }
 
 
@@ -78,11 +78,8 @@ def _sound(file: AssetFile) -> Sound:
     with _in_memory(file) as name:
         if (cursor := core.MovieAudio.get(name).open()) is None:
             raise InvalidInputError("it is not a sound that Panda3D can read")
-        rate_hz, channels, count = (
-            cursor.audio_rate(),
-            cursor.audio_channels(),
-            round(cursor.length() * cursor.audio_rate()),
-        )
+        rate_hz, channels = cursor.audio_rate(), cursor.audio_channels()
+        count = round(cursor.length() * rate_hz)
         if not 0 <= count * channels <= _MOST_SAMPLES:
             raise InvalidInputError("it is too long to hold in memory, or does not state its length")
         samples = core.Datagram()
@@ -98,10 +95,6 @@ def _font(file: AssetFile) -> core.TextFont:
     if not font.is_valid():
         raise InvalidInputError("it is not a font that Panda3D can read")
     return font
-
-
-def _text(file: AssetFile) -> str:
-    return file.data.decode("utf-16" if file.data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
 
 
 @contextmanager

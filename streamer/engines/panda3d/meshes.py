@@ -35,9 +35,8 @@ def mesh(name: str, vertices: Array, triangles: Array | None = None) -> core.Nod
         primitive.modify_vertices().modify_handle().copy_data_from(corners.astype("u2" if is_small else "u4").tobytes())
         geom = core.Geom(data)
         geom.add_primitive(primitive)
-        geom.set_bounds_type(
-            core.BoundingVolume.BT_box
-        )  # Quicker to find than a sphere, and far tighter on flat ground.
+        # Quicker to find than a sphere, and far tighter on flat ground.
+        geom.set_bounds_type(core.BoundingVolume.BT_box)
         node.add_geom(geom, core.RenderState.make(core.ColorAttrib.make_vertex()))
     return core.NodePath(node)
 

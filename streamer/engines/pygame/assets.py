@@ -1,13 +1,13 @@
 """Decoders for the files that pygame takes. They run off the game's thread."""
 
 import io
-import json
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import pygame
 
+from streamer.engines import texts
 from streamer.runtime.decoders import AssetFile
 
 
@@ -30,8 +30,8 @@ def asset_decoders() -> dict[str, Callable[[AssetFile], Any]]:
         **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tga", ".webp"), _image),
         **dict.fromkeys((".wav", ".ogg", ".mp3", ".flac", ".opus"), _sound),
         **dict.fromkeys((".ttf", ".otf"), _font),
-        ".txt": lambda file: file.data.decode(json.detect_encoding(file.data)),
-        ".json": lambda file: json.loads(file.data),
+        ".txt": texts.decode_text,
+        ".json": texts.decode_json,
     }
 
 

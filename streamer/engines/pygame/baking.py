@@ -14,14 +14,25 @@ import PIL.Image
 import pygame
 from msgspec import Struct
 
-from streamer.engines.pygame.index import Image, Index, Layer, Pair, Rgba, Tileset
 from streamer.errors import CorruptDataError, LimitError
+from streamer.formats.tile_map import (
+    FLIP_DIAGONAL,
+    FLIP_X,
+    FLIP_Y,
+    TILE_ID,
+    Image,
+    Index,
+    Layer,
+    Object,
+    Pair,
+    Rgba,
+    Tileset,
+)
 from streamer.model import limits, paths
 from streamer.model.chunks import Chunk
 from streamer.model.grid import Array
 from streamer.vfs.files import Files
 
-_FLIP_X, _FLIP_Y, _FLIP_DIAGONAL, _TILE_ID = 1 << 31, 1 << 30, 1 << 29, (1 << 28) - 1
 _SURFACE_PIXELS = 2**26
 _WHITE = (255, 255, 255, 255)
 
@@ -49,10 +60,10 @@ class Baker:
 
     def find(self, gid: int) -> tuple[Tileset | None, int]:
         """A gid's tileset, and the tile's number in it."""
-        if not (place := bisect.bisect_right(self._first_gids, gid & _TILE_ID)):
+        if not (place := bisect.bisect_right(self._first_gids, gid & TILE_ID)):
             return None, 0
         tileset = self._index.tilesets[place - 1]
-        return tileset, (gid & _TILE_ID) - tileset.first_gid
+        return tileset, (gid & TILE_ID) - tileset.first_gid
 
     def chunk(self, layer: Layer, chunk: Chunk) -> Baked | None:
         """Just large enough for its tiles, those that stick out of the chunk included. None if it has none."""
@@ -79,20 +90,22 @@ class Baker:
         order = self._index.render_order
         return -y if order.endswith("up") else y, -x if order.startswith("left") else x
 
-    def sprite(self, layer: Layer, gid: int, size: Pair, anchor: Pair, degrees: float, opacity: float) -> Baked:
+    def sprite(self, layer: Layer, facts: Object, degrees: float) -> Baked:
         """A tile object, placed as if its position were pixel (0, 0). It turns clockwise about that position."""
-        tile, offset = self._tile(gid, on_grid=False)
+        tile, offset = self._tile(facts.gid, on_grid=False)
         natural = pygame.Vector2(tile.get_size())
         wanted = pygame.Vector2(
-            [abs(n * px) or own for n, px, own in zip(size, self._index.tile_size, natural, strict=True)]
+            [abs(n * px) or own for n, px, own in zip(facts.size, self._index.tile_size, natural, strict=True)]
         )
         surface = pygame.transform.scale(tile, _checked_size(wanted))
-        middle = (pygame.Vector2(0.5) - anchor + pygame.Vector2(offset).elementwise() / natural).elementwise() * wanted
+        shares = pygame.Vector2(0.5) - facts.anchor + pygame.Vector2(offset).elementwise() / natural
+        middle = shares.elementwise() * wanted
         if degrees:
             _checked_size([wanted.length()] * 2)
             surface, middle = pygame.transform.rotate(surface, -degrees), middle.rotate(degrees)
         left, top = middle - pygame.Vector2(surface.get_size()) / 2
-        return Baked(_tinted(surface, (*layer.tint[:3], round(layer.tint[3] * opacity))), round(left), round(top))
+        tint = *layer.tint[:3], round(layer.tint[3] * facts.opacity)
+        return Baked(_tinted(surface, tint), round(left), round(top))
 
     def backdrop(self, layer: Layer, image: Image) -> Baked:
         surface = _tinted(_surface(self._pixels[image]), layer.tint)
@@ -103,9 +116,9 @@ class Baker:
         pixels = None if tileset is None else self._cut(tileset, number)
         if tileset is None or pixels is None or not pixels.size:
             return self._stand_in(gid), (0, 0)
-        if gid & _FLIP_DIAGONAL:  # Tiled applies this one first.
+        if gid & FLIP_DIAGONAL:  # Tiled applies this one first.
             pixels = pixels.swapaxes(0, 1)
-        tile = _surface(pixels[:: -1 if gid & _FLIP_Y else 1, :: -1 if gid & _FLIP_X else 1])
+        tile = _surface(pixels[:: -1 if gid & FLIP_Y else 1, :: -1 if gid & FLIP_X else 1])
         if on_grid and tileset.fits_grid:
             tile = pygame.transform.scale(tile, self._index.tile_size)
         return tile, tileset.offset
@@ -129,7 +142,7 @@ class Baker:
     def _stand_in(self, gid: int) -> pygame.Surface:
         """A plain colour for a tile with no image, so that the map can still be read."""
         tile = pygame.Surface(_checked_size(self._index.tile_size), pygame.SRCALPHA, 32)
-        tile.fill(pygame.Color.from_hsva((gid & _TILE_ID) * 137.5 % 360, 45, 75, 100))
+        tile.fill(pygame.Color.from_hsva((gid & TILE_ID) * 137.5 % 360, 45, 75, 100))
         return tile
 
 

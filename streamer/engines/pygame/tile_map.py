@@ -3,16 +3,15 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import pygame
 
-from streamer.engines.pygame import index
+from streamer.engines import tile_maps
 from streamer.engines.pygame.baking import Baked, Baker
-from streamer.engines.pygame.index import Layer, Pair
-from streamer.errors import InvalidInputError, LimitError
+from streamer.errors import InvalidInputError, LimitError, NotFoundError
+from streamer.formats.tile_map import Layer, Pair, object_of
 from streamer.model import checks
 from streamer.model.areas import Rect
 from streamer.model.chunks import Chunk
@@ -22,7 +21,6 @@ from streamer.model.nodes import Node
 from streamer.runtime.opening import Settings
 from streamer.storage.disk import Location
 from streamer.vfs import mounts
-from streamer.vfs.files import Files
 
 _MARGIN_M = 4
 """Loaded beyond the screen, for tiles that are larger than their cells and so that none is seen arriving."""
@@ -37,11 +35,10 @@ class TileMap:
     def __init__(
         self, source: mounts.Source, *, encryption_key: bytes | None = None, cache: Location | None = None
     ) -> None:
-        order = Settings(source, encryption_key=encryption_key, cache=cache).order()
-        with ExitStack() as cleanup:
-            files = Files(mounts.mounted(source, cleanup, order.key, order.web()))
-            self._index = index.read(files)
-            self._baker = Baker(self._index, files)
+        with tile_maps.opened(Settings(source, encryption_key=encryption_key, cache=cache)) as files:
+            if (index := tile_maps.index_in(files)) is None:
+                raise NotFoundError(f"{files.name} has no tile map; `streamer import tiled` brings one in")
+            self._index, self._baker = index, Baker(index, files)
         self._layers = {layer.name: layer for layer in self._index.layers}
         self.chunk_decoders: Mapping[str, Callable[[Chunk], Any]] = {
             name: partial(self._baker.chunk, layer) for name, layer in self._layers.items() if layer.kind == "tiles"
@@ -128,19 +125,18 @@ class TileMap:
         return round(px * zoom) - screen.get_width() // 2, round(py * zoom) - screen.get_height() // 2
 
     def _show_object(self, node: Node) -> None:
-        facts, layer = node.properties.get("tiled", {}), self._layers[node.key.channel]
-        if "gid" not in facts or not facts["visible"]:
-            return
+        layer = self._layers[node.key.channel]
         try:
-            sprite = self._baker.sprite(
-                layer, facts["gid"], facts["size"], facts["anchor"], -node.rotation[1], facts["opacity"]
-            )
-        except LimitError as error:
+            facts = object_of(node.properties)
+            if not (facts.gid and facts.visible):
+                return
+            sprite = self._baker.sprite(layer, facts, -node.rotation[1])
+        except (InvalidInputError, LimitError) as error:
             warnings.warn(f'the object "{node.name}" is not drawn: {error}', stacklevel=3)
             return
         px, py = self._index.projection.to_pixels(node.position[0], node.position[2])
         placed = Baked(sprite.surface, sprite.left + round(px), sprite.top + round(py))
-        self._shown[layer.name][node.key] = (py if layer.draw_order == "topdown" else 0, facts["order"]), placed
+        self._shown[layer.name][node.key] = (py if layer.draw_order == "topdown" else 0, facts.order), placed
 
     def _draw(self, target: pygame.Surface, layers: list[Layer], left: int, top: int, zoom: float) -> None:
         width, height = target.get_size()

@@ -11,13 +11,14 @@ from typing import Any
 from msgspec import Struct
 from PIL import Image
 
+from streamer.formats import tile_map
+from streamer.formats.tile_map import FOLDER, TILE_ID
 from streamer.importers.tiled import documents
-from streamer.importers.tiled.schema import TILE_ID, Map, Point, Tile, Tileset, TilesetUse, rgba
+from streamer.importers.tiled.schema import Map, Point, Tile, Tileset, TilesetUse, rgba
 from streamer.model import paths
 from streamer.storage import disk
 from streamer.storage.blobs import read_whole
 
-FOLDER = "tile-map"
 _IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TGA", "TIFF")
 
 
@@ -58,7 +59,7 @@ class Artwork:
         entry = self._entry_of(gid)
         return entry.tiles.get((gid & TILE_ID) - entry.first_gid) if entry else None
 
-    def anchor(self, gid: int) -> tuple[float, float]:
+    def anchor(self, gid: int) -> tile_map.Pair:
         """Where in its picture a tile object's position lies, as shares of its width and height."""
         entry = self._entry_of(gid)
         alignment: str = entry.tileset.objectalignment if entry else "unspecified"
@@ -69,19 +70,18 @@ class Artwork:
             0 if "top" in alignment else 1 if "bottom" in alignment else 0.5,
         )
 
-    def tilesets(self) -> list[dict[str, Any]]:
-        """As the index lists them."""
+    def tilesets(self) -> list[tile_map.Tileset]:
         return [self._describe(entry) for entry in self._entries]
 
-    def image(self, file: Path, reference: str | None, transparent: str | None) -> dict[str, Any] | None:
-        """Brings an image in, once however often it is named, and describes it as the index does."""
+    def image(self, file: Path, reference: str | None, transparent: str | None) -> tile_map.Image | None:
+        """Brings an image in, once however often it is named."""
         if not reference:
             return None
         location = documents.referred_to(file, reference)
         if location not in self._images:
             self._images[location] = self._bring_in(location)
         path = self._images[location]
-        return {"path": path, "transparent": rgba(transparent)[:3] if transparent else None} if path else None
+        return tile_map.Image(path, rgba(transparent)[:3] if transparent else None) if path else None
 
     def _add_file(self, first_gid: int, file: Path) -> _Entry:
         written = documents.read(file, "tileset")
@@ -90,8 +90,6 @@ class Artwork:
 
     def _add(self, first_gid: int, written: dict[str, Any], file: Path) -> _Entry:
         tileset = documents.checked(written, Tileset)
-        if tileset.image and not (tileset.tilewidth and tileset.tileheight):
-            raise ValueError("its tiles have no width or no height")
         if tileset.image == "":
             self._warn(f'the image of the tileset "{tileset.name}" is not a file; its tiles will be plain colours')
         self._entries.append(entry := _Entry(first_gid, tileset, {tile.id: tile for tile in tileset.tiles}, file))
@@ -108,29 +106,29 @@ class Artwork:
         # Old files give no count of their tiles, so leave more room than a sheet can fill.
         return last.first_gid + max(last.tileset.tilecount or 2**20, max(last.tiles, default=0) + 1)
 
-    def _describe(self, entry: _Entry) -> dict[str, Any]:
+    def _describe(self, entry: _Entry) -> tile_map.Tileset:
         tileset, offset = entry.tileset, entry.tileset.tileoffset or Point()
-        return {
-            "name": tileset.name,
-            "first_gid": entry.first_gid,
-            "tile_size": (tileset.tilewidth, tileset.tileheight),
-            "margin": tileset.margin,
-            "spacing": tileset.spacing,
-            "offset": (offset.x, offset.y),
-            "fits_grid": tileset.tilerendersize == "grid",
-            "image": self.image(entry.file, tileset.image, tileset.transparentcolor),
-            "properties": documents.values_of(tileset.properties),
-            "tiles": {
-                tile.id: {
-                    "class": tile.kind or tile.type,
-                    "properties": documents.values_of(tile.properties),
-                    "image": self.image(entry.file, tile.image, None),
-                    "area": (tile.x, tile.y, tile.width, tile.height),
-                    "animation": [(frame.tileid, frame.duration) for frame in tile.animation],
-                }
-                for tile in tileset.tiles
-            },
-        }
+        return tile_map.Tileset(
+            name=tileset.name,
+            first_gid=entry.first_gid,
+            tile_size=(tileset.tilewidth, tileset.tileheight),
+            margin=tileset.margin,
+            spacing=tileset.spacing,
+            offset=(offset.x, offset.y),
+            fits_grid=tileset.tilerendersize == "grid",
+            image=self.image(entry.file, tileset.image, tileset.transparentcolor),
+            properties=documents.values_of(tileset.properties),
+            tiles={tile.id: self._describe_tile(tile, entry.file) for tile in tileset.tiles},
+        )
+
+    def _describe_tile(self, tile: Tile, file: Path) -> tile_map.Tile:
+        return tile_map.Tile(
+            kind=tile.kind or tile.type,
+            properties=documents.values_of(tile.properties),
+            image=self.image(file, tile.image, None),
+            area=(tile.x, tile.y, tile.width, tile.height),
+            animation=[(frame.tileid, frame.duration) for frame in tile.animation],
+        )
 
     def _bring_in(self, location: Path) -> str | None:
         if not location.is_file():

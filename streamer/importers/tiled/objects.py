@@ -6,13 +6,30 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from msgspec.structs import replace
+
+from streamer.formats import tile_map
+from streamer.formats.tile_map import Pair
 from streamer.importers.tiled import documents
 from streamer.importers.tiled.artwork import Artwork
-from streamer.importers.tiled.projection import Pair, projection_of
+from streamer.importers.tiled.layers import told_apart
+from streamer.importers.tiled.projection import projection_of
 from streamer.importers.tiled.schema import Map, Object, Property, Template, TilesetUse
 
 _SHAPES = ("point", "ellipse", "capsule", "polygon", "polyline", "text")
-_RESERVED = ("name", "source", "position", "rotation", "scale", "bounds", "assetlist", "type", "scripts", "tiled")
+_RESERVED = (
+    "name",
+    "source",
+    "position",
+    "rotation",
+    "scale",
+    "bounds",
+    "assetlist",
+    "type",
+    "scripts",
+    tile_map.OBJECT_KEY,
+)
 
 
 class Objects:
@@ -65,38 +82,43 @@ class Objects:
 
     def _node(self, each: Object, name: str, order: int, shift: Pair) -> dict[str, Any]:
         x, z = each.x / self._metre[0] + shift[0], each.y / self._metre[1] + shift[1]
-        facts = {"id": each.id, "name": each.name, "class": each.kind, "visible": each.visible, "order": order}
         shape, outline = self._tile_shape(each) if each.gid else self._plain_shape(each)
         cos, sin = math.cos(math.radians(each.rotation)), math.sin(math.radians(each.rotation))
         turned = (self._projection.to_metres(px * cos - py * sin, px * sin + py * cos) for px, py in outline)
         xs, zs = zip((0.0, 0.0), *turned, strict=True)
         free, clashing = self._split(documents.values_of(each.properties))
+        facts = replace(
+            shape, id=each.id, name=each.name, kind=each.kind, visible=each.visible, order=order, properties=clashing
+        )
         return {
             "Name": name,
             "Position": [x, 0, z],
             # Tiled turns x towards z, and a scene turns z towards x.
             "Rotation": [0, 0 - each.rotation, 0],
             "Bounds": [x + min(xs), 0, z + min(zs), x + max(xs), 0, z + max(zs)],
-            "tiled": facts | shape | ({"properties": clashing} if clashing else {}),
+            tile_map.OBJECT_KEY: msgspec.to_builtins(facts),
             **free,
         }
 
-    def _tile_shape(self, each: Object) -> tuple[dict[str, Any], list[Pair]]:
+    def _tile_shape(self, each: Object) -> tuple[tile_map.Object, list[Pair]]:
         """What the node says of its shape, and the outline in pixels from its position."""
         width, height = each.width or self._tile_size[0], each.height or self._tile_size[1]
         ax, ay = anchor = self._artwork.anchor(each.gid)
         size = each.width / self._tile_size[0], each.height / self._tile_size[1]
         outline = [((u - ax) * width, (v - ay) * height) for u in (0, 1) for v in (0, 1)]
-        return {"shape": "tile", "gid": each.gid, "size": size, "anchor": anchor, "opacity": each.opacity}, outline
+        return tile_map.Object(shape="tile", gid=each.gid, size=size, anchor=anchor, opacity=each.opacity), outline
 
-    def _plain_shape(self, each: Object) -> tuple[dict[str, Any], list[Pair]]:
+    def _plain_shape(self, each: Object) -> tuple[tile_map.Object, list[Pair]]:
         width, depth = size = each.width / self._metre[0], each.height / self._metre[1]
-        shape: dict[str, Any] = {"shape": next((s for s in _SHAPES if getattr(each, s)), "rectangle"), "size": size}
-        corners = [(0.0, 0.0), (width, 0.0), (width, depth), (0.0, depth)]
-        if points := each.polygon or each.polyline:
-            corners = shape["points"] = [(point.x / self._metre[0], point.y / self._metre[1]) for point in points]
-        if each.text:
-            shape["text"] = each.text.get("text", "")
+        points = [(point.x / self._metre[0], point.y / self._metre[1]) for point in each.polygon or each.polyline or ()]
+        shape = tile_map.Object(
+            shape=next((name for name in _SHAPES if getattr(each, name)), "rectangle"),
+            size=size,
+            points=points,
+            text=each.text.text if each.text else "",
+            opacity=each.opacity,
+        )
+        corners = points or [(0, 0), (width, 0), (width, depth), (0, depth)]
         return shape, [self._projection.to_pixels(*corner) for corner in corners]
 
     def _split(self, properties: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -111,16 +133,3 @@ class Objects:
                 free[name] = value
             taken.add(folded)
         return free, clashing
-
-
-def told_apart(names: Sequence[str]) -> list[str]:
-    """The first of each name keeps it, and later ones become "name (2)" and so on, avoiding names in use."""
-    taken, seen, distinct = set(names), Counter[str](), []
-    for name in names:
-        seen[name] += 1
-        chosen = name
-        while seen[name] > 1 and (chosen := f"{name} ({seen[name]})") in taken:
-            seen[name] += 1
-        taken.add(chosen)
-        distinct.append(chosen)
-    return distinct

@@ -1,29 +1,7 @@
 """Where tiles lie among pixels, for each of Tiled's orientations."""
 
-from msgspec import Struct
-
+from streamer.formats.tile_map import Projection
 from streamer.importers.tiled.schema import Map
-
-Pair = tuple[float, float]
-
-
-class Projection(Struct, frozen=True):
-    across: Pair
-    """The pixels from one column to the next."""
-    down: Pair
-    """The pixels from one row to the next."""
-    corner: Pair = (0, 0)
-    """From a tile's sample to the top left of the box around the tile."""
-    odd_column: Pair = (0, 0)
-    """How far odd columns of a staggered map are shifted against even ones."""
-    odd_row: Pair = (0, 0)
-
-    def to_pixels(self, x: float, z: float) -> Pair:
-        return x * self.across[0] + z * self.down[0], x * self.across[1] + z * self.down[1]
-
-    def to_metres(self, px: float, py: float) -> Pair:
-        (a, b), (c, d) = self.across, self.down
-        return (px * d - py * c) / (a * d - b * c), (py * a - px * b) / (a * d - b * c)
 
 
 def projection_of(tiled: Map) -> Projection:

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-TILE_ID = 0x0FFFFFFF
-"""The bits of a gid that are not flips."""
+from streamer.formats.tile_map import TILE_ID, DrawOrder, RenderOrder, Rgba
 
 Gid: TypeAlias = Annotated[int, Meta(ge=0, le=0xFFFFFFFF)]
 _Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31)]
@@ -36,6 +35,10 @@ class Point(Struct):
     y: _Number = 0
 
 
+class Text(Struct):
+    text: str = ""
+
+
 class Object(_Described, kw_only=True):
     x: _Number
     y: _Number
@@ -52,7 +55,7 @@ class Object(_Described, kw_only=True):
     capsule: bool = False
     polygon: list[Point] | None = None
     polyline: list[Point] | None = None
-    text: dict[str, Any] | None = None
+    text: Text | None = None
 
 
 class Template(Struct):
@@ -124,7 +127,7 @@ class Layer(_Described, kw_only=True):
     chunks: list[Piece] | None = None
     objects: list[dict[str, Any]] | None = None
     """Unchecked until their templates have filled them in."""
-    draworder: Literal["topdown", "index"] = "topdown"
+    draworder: DrawOrder = "topdown"
     image: str | None = None
     transparentcolor: _Colour | None = None
     repeatx: bool = False
@@ -139,14 +142,14 @@ class Map(_Described, kw_only=True):
     tilesets: list[dict[str, Any]] = []
     infinite: bool = False
     orientation: Literal["orthogonal", "isometric", "staggered", "hexagonal"] = "orthogonal"
-    renderorder: Literal["right-down", "right-up", "left-down", "left-up"] = "right-down"
+    renderorder: RenderOrder = "right-down"
     staggeraxis: Literal["x", "y"] = "y"
     staggerindex: Literal["odd", "even"] = "odd"
     hexsidelength: _Count = 0
     backgroundcolor: _Colour | None = None
 
 
-def rgba(colour: str) -> tuple[int, ...]:
+def rgba(colour: str) -> Rgba:
     """Tiled puts alpha first, or leaves it out."""
-    alpha, *rgb = bytes.fromhex(colour.removeprefix("#").rjust(8, "f"))
-    return *rgb, alpha
+    alpha, red, green, blue = bytes.fromhex(colour.removeprefix("#").rjust(8, "f"))
+    return red, green, blue, alpha
