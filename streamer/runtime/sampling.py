@@ -16,6 +16,8 @@ from streamer.model.keys import ChunkKey
 
 Method: TypeAlias = Literal["triangle", "linear", "nearest"]
 
+_DOWN, _ACROSS = np.array([[0], [0], [1], [1]]), np.array([[0], [1], [0], [1]])
+
 
 class Sampler:
     """One raster channel, on the game's thread."""
@@ -29,6 +31,7 @@ class Sampler:
     ) -> None:
         self._channel = channel
         self._side = chunk_side(channel)
+        self._size = block_size * channel.chunk_blocks
         self._spacing = block_size / channel.samples
         self._shown = shown
         self._is_known_empty = is_known_empty
@@ -46,24 +49,26 @@ class Sampler:
 
     def _one(self, x: float, z: float, method: Method) -> float:
         """The usual call of a frame, without numpy's set-up. NaN leaves the answer to the general path."""
-        u, v = x / self._spacing, z / self._spacing
-        (cx, column), (cz, row) = divmod(math.floor(u), self._side), divmod(math.floor(v), self._side)
+        cx, cz = int(x // self._size), int(z // self._size)
+        u, v = (x - cx * self._size) / self._spacing, (z - cz * self._size) / self._spacing
         chunk = self._shown.get(ChunkKey(self._channel.name, cx, cz))
-        border = self._channel.border
-        if chunk is None or (not border and self._side - 1 in (column, row)):
+        column, row, border = int(u), int(v), self._channel.border
+        end = self._side if border else self._side - 1
+        if chunk is None or column >= end or row >= end or x >= (cx + 1) * self._size or z >= (cz + 1) * self._size:
             return math.nan
         at, i, j = chunk.padded.item, row + border, column + border
-        fx, fz = u - math.floor(u), v - math.floor(v)
-        w00, w01, w10, w11 = _weights(fx, fz, method)
-        return float(w00 * at(i, j) + w01 * at(i, j + 1) + w10 * at(i + 1, j) + w11 * at(i + 1, j + 1))
+        a, b, c, d = at(i, j), at(i, j + 1), at(i + 1, j), at(i + 1, j + 1)
+        if a == b == c == d:
+            return float(a)
+        w00, w01, w10, w11 = _weights(u - column, v - row, method)
+        return float(w00 * a + w01 * b + w10 * c + w11 * d)
 
     def _many(self, x: Array, z: Array, method: Method) -> Array:
         bands = self._channel.bands
         shape = x.shape if bands == 1 else (*x.shape, bands)
         x, z = x.ravel(), z.ravel()
         values = np.full((len(x), bands), math.nan)
-        u, v = x / self._spacing, z / self._spacing
-        cx, cz = np.floor(u) // self._side, np.floor(v) // self._side
+        (cx, u), (cz, v) = self._locate(x), self._locate(z)
         order = np.lexsort((cx, cz))
         starts = np.flatnonzero((np.diff(cx[order]) != 0) | (np.diff(cz[order]) != 0)) + 1
         for points in np.split(order, starts) if len(x) else ():
@@ -74,16 +79,21 @@ class Sampler:
                 values[points[self._is_known_empty(key, x[points], z[points])]] = self._fill
         return values.reshape(shape)
 
+    def _locate(self, metres: Array) -> tuple[Array, Array]:
+        """Chunks along one axis, and samples into each. A chunk begins at its `origin`, however that was rounded."""
+        chunks = metres // self._size
+        chunks += metres >= (chunks + 1) * self._size
+        return chunks, np.minimum((metres - chunks * self._size) / self._spacing, self._side)
+
     def _within(self, chunk: Chunk, u: Array, v: Array, method: Method) -> Array:
         square = self._with_far_edges(chunk)
-        columns, rows = (np.floor(u) % self._side).astype(int), (np.floor(v) % self._side).astype(int)
-        weights = _weights(u - np.floor(u), v - np.floor(v), method)
-        total = np.zeros((len(u), self._channel.bands))
-        for weight, (down, across) in zip(weights, ((0, 0), (0, 1), (1, 0), (1, 1)), strict=True):
-            counts = np.flatnonzero(weight)  # A NaN next door must not spoil a point that it has no say in.
-            corner = square[rows[counts] + down, columns[counts] + across]
-            total[counts] += weight[counts, None] * corner.reshape(-1, self._channel.bands)
-        return total
+        columns, rows = (np.minimum(each.astype(int), self._side - 1) for each in (u, v))
+        corners = square[rows + _DOWN, columns + _ACROSS].reshape(4, len(u), self._channel.bands)
+        weights = np.array(_weights(u - columns, v - rows, method))[..., None]
+        # A NaN next door must not spoil a point that it has no say in, nor rounding make level ground uneven.
+        total = (weights * np.where(weights != 0, corners, 0)).sum(axis=0)
+        values: Array = np.where((corners == corners[0]).all(axis=0), corners[0], total)
+        return values
 
     def _with_far_edges(self, chunk: Chunk) -> Array:
         """The chunk and one more row and column: from its border, else loaded neighbours, else its own edge."""

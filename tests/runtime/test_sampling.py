@@ -67,3 +67,38 @@ def test_a_nan_next_door_does_not_spoil_an_exact_sample(play, tmp_path):
     game.watch(-64, -64, 1)
     game.settle()
     assert game.world.sample("h", -64, -64) == game.world.sample("h", -63.5, -64, method="nearest") == 5
+
+
+@pytest.mark.parametrize(("block_size", "samples"), [(4, 4), (0.3, 3), (0.1, 7)])
+def test_level_ground_is_exactly_level_from_a_chunks_origin_to_its_end(play, tmp_path, block_size, samples):
+    channel = streamer.Raster("h", "f4", samples=samples, chunk_blocks=1)
+    with streamer.create(tmp_path, [channel], block_size=block_size) as editor:
+        for bx in range(-60, 60, 2):
+            editor.write_block("h", bx, 0, np.full((samples, samples), 7.25))
+    game = play(tmp_path)
+    game.watch(0, 0, 1000)
+    origins = np.array([event.chunk.origin[0] for event in game.settle()])
+    ends = np.nextafter((np.round(origins / block_size) + 1) * block_size, -np.inf)
+    xs = np.concatenate([origins, ends, origins + 0.37 * block_size])
+    zs = np.random.default_rng(0).uniform(0, block_size, 180)
+    for method in ("triangle", "linear", "nearest"):
+        assert set(game.world.sample("h", xs, zs, method=method)) == {7.25}
+        assert {game.world.sample("h", x, z, method=method) for x, z in zip(xs, zs, strict=True)} == {7.25}
+    assert set(game.world.sample("h", np.nextafter(origins, -np.inf), 0)) == {0}
+
+
+def test_the_far_edge_uses_the_border_before_its_neighbour_is_loaded(play, tmp_path):
+    game = play(make_world(tmp_path, np.tile(np.arange(64, dtype="f4"), (64, 1)), border=1))
+    game.watch(-32, -32, 1)
+    assert len(game.settle()) == 1 and game.world.sample("h", -1, -1) == 31.5
+
+
+def test_samples_agree_with_the_event_that_was_just_yielded(play, town_pack):
+    game = play(town_pack)
+    window, seen = game.watch(0, 0, 60, channels=["height"]), 0
+    for _ in range(2):
+        for event in game.world.poll_until_settled():
+            assert np.isnan(game.world.sample("height", *event.chunk.origin)) == hasattr(event, "replaced")
+            seen += 1 if hasattr(event, "replaced") else 0
+        window.close()
+    assert seen >= 16
