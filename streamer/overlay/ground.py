@@ -115,11 +115,16 @@ class OverlaidStore(Store):
     def _generate(self, channel: Raster, found: Outcomes[Blocks], chunks: Sequence[Cell]) -> None:
         side, nothing = chunk_side(channel), np.zeros((channel.chunk_blocks,) * 2, bool)
         bare = [c for c in chunks if c not in found or (isinstance(b := found[c], Blocks) and not b.present.all())]
-        for cx, cz, count in _rows(bare):
+        runs = _rows(bare)
+        while runs:
+            cx, cz, count = runs.pop()
             try:
                 strip = self._call(channel, Region(cx * side, cz * side, count * side, side))
             except StreamerError as error:
-                found |= {(cx + step, cz): error for step in range(count)}
+                if count == 1:
+                    found[cx, cz] = error
+                else:  # One bad spot must not fail the chunks that were asked for with it.
+                    runs += [[cx + step, cz, 1] for step in range(count)]
                 continue
             for step, square in enumerate(grid.split_squares(strip, side)[0]):
                 if isinstance(stored := found.get((cx + step, cz)), Blocks):
@@ -133,7 +138,7 @@ class OverlaidStore(Store):
             samples = edits.as_samples(channel, self._generator(region))
             if samples.shape != (shape := shape_of(channel, region.depth, region.width)):
                 raise InvalidInputError(f"it must return the shape {shape}, not {samples.shape}")
-        except Exception as cause:
+        except BaseException as cause:  # As for a decoder.
             error = DecodeError(f'{region} of "{channel.name}": its generator failed: {type(cause).__name__}: {cause}')
             raise error from cause
         return samples.copy()

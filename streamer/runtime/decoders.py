@@ -72,7 +72,7 @@ class Decoders:
             self.also_read.pop(key, None)
             value = self._assets[self._ending(key.path) or ""](file)
             return Content(value, _size_of(value, file._input_bytes))
-        except Exception as cause:
+        except BaseException as cause:  # Even `sys.exit()`, which here would end only the streaming, and in silence.
             what = f'chunk ({key.cx}, {key.cz}) of "{key.channel}"' if isinstance(key, ChunkKey) else key.path
             error = DecodeError(f"{what}: its decoder raised {type(cause).__name__}: {cause}")
             error.__cause__ = cause

@@ -35,3 +35,26 @@ def test_a_generator_that_fails_is_reported(play, town_pack, generator):
     assert game.world.sample("height", 1, 0) == 3 and all(each.key.cx > 99 for each in game.failures)
     with pytest.raises(streamer.InvalidInputError, match="not a Raster"):
         play(town_pack, generators={"plants": generator})
+
+
+@pytest.mark.parametrize("error", [ValueError, SystemExit])
+def test_a_generator_that_fails_at_one_spot_fails_one_chunk(play, town_pack, error):
+    def holed(region):
+        if 0 <= 9008 - region.sx < region.width and 0 <= 16 - region.sz < region.depth:
+            raise error
+        return np.ones((region.depth, region.width))
+
+    game = play(town_pack, generators={"height": holed})
+    game.watch(9008, 16, 100)
+    game.settle()
+    (failure,) = game.failures
+    assert failure.key == streamer.ChunkKey("height", 281, 0) and isinstance(failure.error.__cause__, error)
+    assert game.world.sample("height", [8976, 9040], 16).tolist() == [1, 1]
+
+
+def test_a_world_with_nothing_stored_is_all_generated(play, tmp_path):
+    streamer.create(tmp_path, [streamer.Raster("h", "f4", bands=2)]).close()
+    game = play(tmp_path, generators={"h": lambda region: np.full((region.depth, region.width, 2), [1, 2])})
+    game.watch(16, 16, 1)
+    (event,) = game.settle()
+    assert not event.chunk.present.any() and game.world.sample("h", 3, 3).tolist() == [1, 2]
