@@ -22,8 +22,9 @@ def parse(data: bytes, name: str) -> Any:
     except json.JSONDecodeError as error:
         raise InvalidInputError(f"{name}: line {error.lineno}, column {error.colno}: {_cause(error)}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidInputError(f"{name}: line {line}: the text is not UTF-8 or UTF-16; save it as UTF-8") from None
+        before = error.object[: error.start].decode(error.encoding, "replace").removeprefix("\ufeff").split("\n")
+        place = f"line {len(before)}, column {len(before[-1]) + 1}"
+        raise InvalidInputError(f"{name}: {place}: the text is not UTF-8 or UTF-16; save it as UTF-8") from None
     except RecursionError:
         raise LimitError(f"{name}: the nesting is deeper than the limit of {limits.NESTING} levels") from None
     except ValueError as error:

@@ -111,7 +111,8 @@ def test_scripts_are_made_only_by_the_games_factories(load):
         (b'{"AssetList": [\n {"Name": "a", "Name": "b"}]}', ['"Name" appears twice']),
         (b'{"AssetList": [\n {"Name": "a"},\n]}', ["line ", "comma"]),
         (b'{"AssetList": [\n // chairs\n]}', ["line 2, column 2", "comments"]),
-        (b'{"AssetList": [{"Name": "St\xfchl"}]}', ["UTF-8"]),
+        (b'{"AssetList": [{"Name": "St\xfchl"}]}', ["line 1, column 28", "UTF-8"]),
+        ('{\n "Ċ'.encode("utf-16") + b"x", ["line 2, column 4", "UTF-16"]),
         (b"", ["empty"]),
     ],
 )
