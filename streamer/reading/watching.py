@@ -43,10 +43,13 @@ class Watcher:
 
     def read(self, path: str) -> bytes:
         """Read a file, and watch it from now on, even if it is missing."""
-        self._read[path] = stamp, _ = self._files.stamp(path), None
-        data = self._files.read(path, limits.ASSET_BYTES)
-        self._read[path] = stamp, frames.digest(data)
-        return data
+        before = self._read.get(path)
+        try:
+            return self._read_and_note(path)
+        finally:
+            # This read came between a change and its event. Others may still hold what the file was.
+            if before is not None and self._has_changed_since(path, *before):
+                self._post(Notice(files=[path]))
 
     def next_notice(self) -> Notice:
         """Waits for one, or for the errand to be cancelled."""
@@ -62,25 +65,35 @@ class Watcher:
         self._closing.set()
         self._thread.join(_CLOSE_WAIT_S)
 
+    def _read_and_note(self, path: str) -> bytes:
+        self._read[path] = stamp, _ = self._files.stamp(path), None
+        data = self._files.read(path, limits.ASSET_BYTES)
+        self._read[path] = stamp, frames.digest(data)
+        return data
+
+    def _post(self, notice: Notice) -> None:
+        with self._changed:
+            self._notice.extend(notice)
+            self._changed.notify_all()
+
     def _wake(self) -> None:
         with self._changed:
             self._changed.notify_all()
 
     def _run(self) -> None:
         try:
-            state = self._archives()
+            state: object = self._archives()
             while not self._closing.is_set():
-                watched = self._files.mounts()
-                with closing(
-                    self._bursts([m._volume.name for m in watched if isinstance(m._volume, Folder)])
-                ) as bursts:
+                watched = self._folders()
+                with closing(self._bursts(list(watched))) as bursts:
                     for locations in bursts:
                         self._started.set()
-                        if self._files.mounts() != watched:
+                        if self._folders() != watched:
                             break
                         state, before = self._archives(), state
                         if locations or state != before:
                             self._look(locations, everywhere=state != before)
+                state = None  # Anything may change before the next watch has begun.
         except Exception as fault:
             self._fault = fault
             self._wake()
@@ -88,10 +101,10 @@ class Watcher:
             self._started.set()
 
     def _bursts(self, folders: list[str]) -> Generator[list[Path], None, None]:
-        """What changed in folders, and an empty list at each tick of quiet."""
+        """What changed in folders, and an empty list at each tick of quiet. It ends when one is deleted."""
         import watchfiles
 
-        if not (folders := list(filter(os.path.isdir, folders))):
+        if not folders:
             while not self._closing.wait(_TICK_MS / 1000):
                 yield []
             return
@@ -106,7 +119,18 @@ class Watcher:
             raise_interrupt=False,
             ignore_permission_denied=True,
         ):
+            if any((watchfiles.Change.deleted, folder) in changes for folder in folders):
+                return
             yield [Path(name) for _, name in changes]
+
+    def _folders(self) -> dict[str, int]:
+        """With their inodes, because a watch stays with its folder when an export puts another in its place."""
+        folders = {}
+        for mount in self._files.mounts():
+            if isinstance(mount._volume, Folder):
+                with suppress(OSError):
+                    folders[mount._volume.name] = os.stat(mount._volume.name).st_ino
+        return folders
 
     def _archives(self) -> list[tuple[object, Hashable]]:
         """Changes with any mount, unmount, patch, or new file in the place of a mounted one."""
@@ -135,9 +159,7 @@ class Watcher:
         )
         if not is_mid_commit:  # Until its journal goes, a commit's fields read as they were.
             self._fields.clear()
-        with self._changed:
-            self._notice.extend(notice)
-            self._changed.notify_all()
+        self._post(notice)
 
     def _ground(self) -> Iterator[Ground]:
         for channel in self._channels.values():
@@ -148,13 +170,17 @@ class Watcher:
                     yield channel.name, x - reach, z - reach, x + side + reach, z + side + reach
 
     def _differs(self, path: str) -> bool:
-        """A file that was saved again as it was has not changed."""
         stamp, digest = self._read[path]
-        if self._files.stamp(path) == stamp:
-            return False
-        with suppress(StreamerError):
-            self.read(path)
-        return digest is None or self._read[path][1] != digest
+        if self._files.stamp(path) != stamp:
+            with suppress(StreamerError):
+                self._read_and_note(path)
+            return self._has_changed_since(path, stamp, digest)
+        return False
+
+    def _has_changed_since(self, path: str, stamp: Hashable, digest: int | None) -> bool:
+        """A file that was saved again as it was has not changed."""
+        new_stamp, new_digest = self._read[path]
+        return new_stamp != stamp and (digest is None or new_digest != digest)
 
 
 def _has_journal(folder: Folder) -> bool:

@@ -153,3 +153,31 @@ def test_patches_and_mounts_show_the_same_way(play, command, folder, tmp_path, h
         if how == "mount":
             mount.close()
             assert sorted(brief(game, 7).split()) == ["+0,0", "+l.m@2", "+lamp", "+rug", "-l.m@1", "~0,0", "~lamp"]
+
+
+def test_a_texture_that_another_asset_reads_just_after_it_changed_still_reloads_the_first(play, folder):
+    game = watching(play, worlds.write_files(folder, {"other.m": b"@tex"}))
+    save(folder, "tex", b"blue")
+    game.world.hold_asset("other.m")
+    game.play_until(lambda: game.shown[NodeKey("o", "lamp")].asset == b"blue")
+
+
+def test_a_folder_that_an_export_puts_in_the_worlds_place_is_watched_in_its_turn(play, folder, tmp_path):
+    game = watching(play, folder)
+    export = worlds.write_files(shutil.copytree(folder, tmp_path / "export"), {"tex": b"blue"})
+    folder.rename(tmp_path / "old")
+    export.rename(folder)
+    game.play_until(lambda: game.shown[NodeKey("o", "lamp")].asset == b"blue")
+    save(folder, "tex", b"green")
+    game.play_until(lambda: game.shown[NodeKey("o", "lamp")].asset == b"green")
+
+
+def test_a_scene_and_its_include_may_both_be_written_after_the_game_began(play, folder):
+    (folder / "s.json").unlink()
+    game = watching(play, folder)
+    save(folder, "s.json", scene_of(node("hall", Type=1, Source="hall")))
+    game.play_until(lambda: game.names() == {"hall"})
+    for name in "ab":
+        save(folder, "hall", scene_of(node(name)))
+        game.play_until(lambda name=name: game.names() == {"hall", f"hall/{name}"})
+    assert not game.view.failures and len(game.failures) == 2
