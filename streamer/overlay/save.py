@@ -100,6 +100,9 @@ class Save:
     def node_change(self, channel: str, name: str) -> NodeChange | None:
         return self.nodes[channel].get(saves.block_of(name), {}).get(name)
 
+    def node_changes(self, channel: str) -> dict[str, NodeChange]:
+        return {name: each for block in list(self.nodes[channel].values()) for name, each in block.items()}
+
     @contextmanager
     def reading(self) -> Iterator[EditedStore]:
         """With every change so far in it."""

@@ -166,6 +166,8 @@ async def running(settings: Settings) -> AsyncIterator[Session]:
             reader = OverlaidReader(reader, save, generators)
         scheduler = Scheduler(reader, decoders, pacer, limit_bytes)
         renewals = Renewals(scheduler)
+        if isinstance(reader, OverlaidReader):
+            reader.on_notice = renewals.notice
         raised = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(scheduler.run, renewals.run, *([renewals.watch] if settings.watch else []))

@@ -56,13 +56,18 @@ class _Changes:
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidInputError(f"add_node: a node must be JSON: {error}") from None
         specs = scene_file.parse(text, "add_node")
-        if not specs or any(each.is_include for each in specs):
-            raise InvalidInputError("add_node takes a node and its children, and no included scenes")
+        if not specs:
+            raise InvalidInputError("add_node needs a node, not None")
         top = specs[0].name
         for each in specs:
             if self._exists(NodeKey(channel, each.name)):
                 raise InvalidInputError(f'add_node: "{channel}" already has a node named "{each.name}"')
-        self._change(scene, {each.name: NodeChange(True, top, text if each is specs[0] else None) for each in specs})
+        changes = {each.name: NodeChange(True, top, text if each is specs[0] else None) for each in specs}
+        if prefixes := tuple(f"{each.name}/" for each in specs if each.is_include):
+            # What was done inside an earlier scene of the same name does not carry over.
+            earlier = self._save.node_changes(channel).items()
+            changes = {n: NodeChange() for n, old in earlier if n.startswith(prefixes) and not old.added_with} | changes
+        self._change(scene, changes)
         return NodeKey(channel, top)
 
     def move_node(self, key: NodeKey, position: ArrayLike, rotation: ArrayLike | None = None) -> None:
@@ -108,9 +113,19 @@ class _Changes:
         """As far as can be told without waiting."""
         change = self._save.node_change(key.channel, key.name)
         if change is None or not change.hides:
-            return self._is_loaded(key)
+            return self._is_loaded(key) and not self._is_removal_due(key.channel)
         top = None if change.added_with is None else self._save.node_change(key.channel, change.added_with)
-        return top is not None and top.spec is not None
+        standing: list[str | None] = []
+        for each in scene_file.parse(top.spec, "an added node") if top and top.spec else ():
+            own = self._save.node_change(key.channel, each.name)
+            stands = own and own.added_with == change.added_with and (each.parent < 0 or standing[each.parent])
+            standing.append(each.name if stands else None)
+        return key.name in standing
+
+    def _is_removal_due(self, channel: str) -> bool:
+        """Until its events are polled, any loaded node may be among the descendants that go with it."""
+        changes = self._save.node_changes(channel).items()
+        return any(each.hides and not each.added_with and self._is_loaded(NodeKey(channel, n)) for n, each in changes)
 
     def _scene(self, name: str) -> Scene:
         if not isinstance(channel := channels.find(self._channels, name), Scene):

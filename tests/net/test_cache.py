@@ -116,3 +116,35 @@ def test_a_changed_loose_file_is_noticed(host, cache, quirk):
         with streamer.VFS(cache=cache) as vfs:
             vfs.mount(f"{host.url}/")
             assert vfs.read("f") == data
+
+
+def test_a_player_changes_cached_nodes_with_the_server_gone_and_the_rest_follows_when_it_is_back(visit, host, tmp_path):
+    house, kite = (streamer.NodeKey("objects", name) for name in ("house 0", "kite 0"))
+    x, _, z = worlds.town_nodes()[0]["Position"]
+    game = visit(save=tmp_path / "save")
+    game.watch(x, z, 20, channels=["objects"])
+    game.settle()
+    host.fault = servers.answering(503)
+    game.world.changes.add_node("objects", worlds.node("tent", x, z))
+    game.world.changes.move_node(house, (x, 5, z))
+    game.settle()
+    names = game.names()
+    assert game.shown[house].node.position == (x, 5, z) and names > {"tent", "lamp 0"}
+    game.world.close()
+    game = visit(save=tmp_path / "save")
+    view = game.watch(x, z, 20, channels=["objects"])
+    game.settle()
+    assert game.names() >= names - {"house 0", "table 0", "lamp 0"}
+    assert [(each.key, each.will_retry) for each in view.failures] == [(streamer.SceneKey("objects"), True)]
+    host.fault = None
+    game.play_until(lambda: game.names() == names and not view.failures)
+    game.watch(0, 0, math.inf, channels=["objects"])
+    game.settle()
+    assert game.shown[house].node.position[1] == game.shown[kite].node.position[1] == 5
+
+
+def test_worlds_inside_encrypted_packs_stream_from_a_url_only_with_their_key(visit, host, town_folder):
+    streamer.build(town_folder, host.folder / "world.pak", encryption_key=worlds.KEY)
+    check_town(visit(encryption_key=worlds.KEY))
+    with pytest.raises(streamer.WrongKeyError):
+        visit(encryption_key=bytes(32))
