@@ -178,3 +178,18 @@ def test_a_built_page_is_held_to_the_rules_of_a_scene(forged):
     assert scene_pages.decode(scene_pages.encode(nodes), "page").names == ("a", "b")
     with pytest.raises(streamer.CorruptDataError):
         scene_pages.decode(scene_pages.encode(replace(nodes, **forged)), "page")
+
+
+def test_a_bare_node_has_the_defaults_and_a_placed_one_speaks_each_engines_axes(load):
+    placed = {"Name": "b", "Position": [1, 2, 3], "Rotation": [0, 90, 0], "Scale": [4, 5, 6]}
+    nodes, _ = load(scene_of({"Name": "a"}, placed))
+    bare = nodes["a"]
+    assert (bare.position, bare.rotation, bare.scale) == ((0, 0, 0), (0, 0, 0), (1, 1, 1))
+    assert (bare.source, bare.parent, bare.bounds, bare.properties, bare.make_scripts({})) == (None, None, None, {}, [])
+    for axes, numbers in {
+        "unity": (1, 2, 3, 0, HALF, 0, HALF, 4, 5, 6),
+        "gltf": (-1, 2, 3, 0, -HALF, 0, HALF, 4, 5, 6),
+        "panda3d": (1, 3, 2, 0, 0, -HALF, HALF, 4, 6, 5),
+    }.items():
+        transform = nodes["b"].transform(axes)
+        assert transform.position + transform.quaternion + transform.scale == approx(numbers)

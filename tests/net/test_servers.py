@@ -185,3 +185,14 @@ def test_paths_behind_a_url_are_text_and_only_named_archives_are_entered(host):
 def test_a_map_behind_a_url_must_be_built(town_folder):
     with servers.FaultyHost(town_folder).running() as host, pytest.raises(streamer.InvalidInputError, match="built"):
         streamer.open(host.url, worker="thread")
+
+
+def test_ranges_ask_for_identity_and_a_shorter_pack_in_the_old_ones_place_is_named(play, host, noisy, town_pack):
+    game = play(host.pack, worker="thread")
+    assert town_pack.stat().st_size < 2**20
+    (host.folder / "world.pak").write_bytes(town_pack.read_bytes())
+    game.watch(900, 900, 9)
+    game.settle()
+    assert game.failures and not game.shown
+    assert all("replaced by another build" in str(each.error) for each in game.failures)
+    assert {visit.headers["accept-encoding"] for visit in host.visits} == {"identity"}

@@ -204,3 +204,31 @@ def test_mistakes_are_refused_at_the_call(play, town_pack, town_folder, save, tm
     streamer.create(tmp_path / "other", [streamer.Raster("height", "f4")]).close()
     with pytest.raises(streamer.InvalidInputError, match="the world has changed"):
         play(tmp_path / "other", save=save)
+
+
+def test_every_kind_of_channel_is_saved_as_it_was_at_the_call(play, tmp_path, save):
+    channels = [streamer.Raster("colour", "u1", bands=3, fill=(1, 2, 3)), streamer.Records("notes", "u1")]
+    streamer.create(tmp_path / "w", channels).close()
+    colours, note = np.full((4, 4, 3), 9, "u1"), np.array([4, 5], "u1")
+    with streamer.open(tmp_path / "w", save=save) as world:
+        world.changes.write_block("colour", 0, 0, colours)
+        world.changes.write_samples("colour", 4, 0, colours[:1, :1])
+        for bx, block in enumerate([note, b"abc", b""]):
+            world.changes.write_block("notes", bx, 0, block)
+        colours[:] = note[:] = 0
+    at(game := play(tmp_path / "w", save=save), radius=9)
+    assert game.world.sample("colour", [0, 4, 5], 0).tolist() == [[9, 9, 9], [9, 9, 9], [1, 2, 3]]
+    notes = game.shown[ChunkKey("notes", 0, 0)].chunk
+    assert [bytes(notes.block(bx, 0)) for bx in range(3)] == [b"\4\5", b"abc", b""] and notes.block(3, 0) is None
+
+
+def test_a_change_disturbs_only_what_it_changed_and_empty_ground_comes_and_goes(play, town_pack, save):
+    at(game := play(town_pack, save=save))
+    game.world.changes.move_node(TABLE, (1, 2, 3))
+    events = game.settle()
+    assert sorted(event.key.name for event in events) == sorted(["table 0", "lamp 0", "kite 0"] * 2)
+    assert all(event.replaced for event in events[:3])
+    game.world.changes.write_samples("height", 9000, 0, [[1]])
+    assert [event.key for event in game.settle()] == [ChunkKey("height", 281, 0)]
+    game.world.changes.delete_block("height", 2250, 0)
+    assert [event.replaced for event in game.settle()] == [False] and game.world.sample("height", 9000, 0) == -7

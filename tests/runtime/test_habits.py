@@ -115,3 +115,21 @@ async def test_wait_wakes_for_a_failure_a_change_and_a_shortfall(town_pack, tmp_
             assert len(await next_events()) == 2 and world.sample("height", 16, 16) == 1
             short = world.add_window(Circle(80, 16, 1), channels=["height"])
             assert [event.key for event in await next_events()] == [short] and short.ready
+
+
+def test_what_a_game_is_handed_is_frozen_and_is_no_tuple(play, town_pack):
+    game = play(town_pack)
+    window = game.watch(0, 200, 1)
+    game.world.hold_asset("missing")
+    game.settle()
+    window.close()
+    game.settle()
+    assert len(set(map(type, game.events))) == 7
+    handed = [(window.area, "x"), (game.world.block_rect(0, 0, 1, 1), "x0"), (game.world.stats(), "reads")]
+    handed += [(event, "key") for event in game.events]
+    handed += [(event.key, "path" if isinstance(event.key, AssetKey) else "channel") for event in game.events]
+    for value, field in handed:
+        assert not isinstance(value, tuple)
+        unchanged = getattr(value, field)
+        with pytest.raises(AttributeError):
+            setattr(value, field, unchanged)

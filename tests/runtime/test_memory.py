@@ -119,3 +119,11 @@ def test_the_plans_own_table_does_not_grow_with_the_length_of_a_flight(play, tmp
         assert ChunkKey("h", field * 64 + 32, 32) in game.shown
         slots.append(len(game.world._plan.table.slots))
     assert max(slots[20:]) < 1.15 * max(slots[:20])
+
+
+def test_an_asset_with_no_nbytes_counts_as_all_that_its_decoder_read(play, tmp_path):
+    worlds.write_files(tmp_path, {"s": {}, "a.m": bytes(3000), "texture": bytes(5000)})
+    game = play(tmp_path, scene="s", asset_decoders={".m": lambda file: len(file.read("texture"))})
+    game.world.hold_asset("a.m")
+    game.settle()
+    assert game.world.stats().bytes_held == 8000
