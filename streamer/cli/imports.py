@@ -45,8 +45,7 @@ def heightmap(
             nodata=nodata,
             on_progress=report,
         )
-    if done.warning:
-        terminal.warn(done.warning)
+    _warn_of(done.warnings)
     terminal.say(
         f"Imported {done.width}×{done.depth} {done.dtype} samples, from {done.lowest:g} to {done.highest:g}, "
         f'as "{channel}" in {world}.' + (f" Filled {done.voids} voids from their neighbours." if done.voids else "")

@@ -25,6 +25,11 @@ class Destination:
         self._undo = undo
         self._keep = keep
 
+    def read_file(self, path: str) -> bytes | None:
+        location = self._folder.locate(path)
+        with os_errors(location):
+            return location.read_bytes() if location.is_file() else None
+
     def write_file(self, path: str, data: bytes) -> None:
         location = self._folder.locate(path)
         with os_errors(location):

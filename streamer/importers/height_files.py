@@ -42,7 +42,7 @@ def read(file: Path, encoding: Encoding | None, raw: RawLayout) -> Heights:
         if suffix == ".zip":
             return _zipped_hgt(file)
         if suffix == ".png":
-            return Heights(_png(file, encoding))
+            return _png(file, encoding)
         if suffix in (".tif", ".tiff"):
             return geotiff.read(file)
     raise InvalidInputError(
@@ -95,11 +95,8 @@ def _raw(file: Path, layout: RawLayout) -> Heights:
         )
     check_size(file, width, count // width)
     samples, warning = np.fromfile(file, dtype).reshape(-1, width), None
-    if (
-        layout.dtype is None
-        and dtype.kind == "u"
-        and _roughness(samples[:64].byteswap()) * 8 < _roughness(samples[:64])
-    ):
+    is_guessed, rows = layout.dtype is None and dtype.kind == "u", samples[:64]
+    if is_guessed and _roughness(rows.byteswap()) * 8 < _roughness(rows):
         warning = f'{file} is far smoother read as big-endian; if the terrain is noise, import it with --dtype ">u2"'
     return Heights(samples.astype(dtype.newbyteorder("="), copy=False), warning=warning)
 
@@ -108,7 +105,7 @@ def _roughness(rows: Array) -> float:
     return float(np.abs(np.diff(rows.astype(float))).sum())
 
 
-def _png(file: Path, encoding: Encoding | None) -> Array:
+def _png(file: Path, encoding: Encoding | None) -> Heights:
     with file.open("rb") as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         is_deep = stream.read(_PNG_BIT_DEPTH + 1)[_PNG_BIT_DEPTH:] == b"\x10"
@@ -116,7 +113,8 @@ def _png(file: Path, encoding: Encoding | None) -> Array:
             image = Image.open(stream, formats=["PNG"])
             check_size(file, *image.size)
             if image.mode in ("L", "I;16") and encoding is None:
-                return np.asarray(image)[::-1]
+                # GDAL declares the nodata value of a grey PNG as its transparent one.
+                return Heights(np.asarray(image)[::-1], image.info.get("transparency"))
             if is_deep:  # Pillow would quietly keep only the high byte of each sample.
                 raise InvalidInputError(f"{file}: a 16-bit PNG must be plain grey, with no colour, alpha or --encoding")
             colours = np.asarray(image.convert("RGBA"))[::-1, :, :3]
@@ -126,7 +124,7 @@ def _png(file: Path, encoding: Encoding | None) -> Array:
             raise
         except (OSError, SyntaxError, ValueError) as error:
             raise InvalidInputError(f"{file}: not a PNG file, or a damaged one: {error}") from None
-    return _grey(file, colours) if encoding is None else _decoded(colours, encoding)
+    return Heights(_grey(file, colours) if encoding is None else _decoded(colours, encoding))
 
 
 def _grey(file: Path, colours: Array) -> Array:

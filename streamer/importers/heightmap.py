@@ -25,7 +25,7 @@ class Imported(Struct, frozen=True):
     lowest: float
     highest: float
     voids: int
-    warning: str | None
+    warnings: list[str]
 
 
 def import_heightmap(
@@ -43,7 +43,8 @@ def import_heightmap(
 ) -> Imported:
     spacing = checks.number(spacing, "--spacing", 1e-3, 1e5)
     found = height_files.read(file, encoding, raw)
-    heights, holes, warning = found.samples, voids.find(found.samples, [found.nodata, nodata]), found.warning
+    heights, holes = found.samples, voids.find(found.samples, [found.nodata, nodata])
+    warnings = [found.warning] if found.warning else []
     if count := int(holes.sum()):
         if count == holes.size:
             raise InvalidInputError(f"{file}: every sample is a void")
@@ -54,11 +55,15 @@ def import_heightmap(
         heights *= checks.number(1 if scale is None else scale, "--scale")
         heights += checks.number(offset or 0, "--offset")
     depth, width = heights.shape
-    imported = Imported(width, depth, heights.dtype.name, float(heights.min()), float(heights.max()), count, warning)
+    dtype, lowest, highest = heights.dtype.name, float(heights.min()), float(heights.max())
     with importing(world, spacing * _NEW_BLOCK_SAMPLES) as destination:
-        _write(destination, _channel(destination, channel, heights, spacing), heights, on_progress)
+        raster = _channel(destination, channel, heights, spacing)
+        bx0, bz0, bx1, bz1 = destination.editor.extent(channel) or (0, 0, 0, 0)
+        if min(bx0, bz0) < 0 or bx1 > math.ceil(width / raster.samples) or bz1 > math.ceil(depth / raster.samples):
+            warnings.append(f'the channel "{channel}" keeps its earlier ground beyond the edges of this heightmap')
+        _write(destination, raster, heights, on_progress)
         del heights  # The editor has its own copy, and the commit needs room.
-    return imported
+    return Imported(width, depth, dtype, lowest, highest, count, warnings)
 
 
 def _channel(destination: Destination, name: str, heights: Array, spacing: float) -> Raster:
@@ -66,16 +71,12 @@ def _channel(destination: Destination, name: str, heights: Array, spacing: float
     samples = round(block_size / spacing)
     if not math.isclose(samples * spacing, block_size):
         raise InvalidInputError(f"--spacing {spacing:g} does not divide this world's {block_size:g} m blocks")
-    existing = destination.existing(name)
-    if existing is None:
-        destination.editor.add_channel(new := Raster(name, heights.dtype, samples=samples, border=_BORDER))
-        return new
-    if isinstance(existing, Raster) and (existing.dtype, existing.samples, existing.bands) == (
-        heights.dtype,
-        samples,
-        1,
-    ):
-        return existing
+    match destination.existing(name):
+        case None:
+            destination.editor.add_channel(new := Raster(name, heights.dtype, samples=samples, border=_BORDER))
+            return new
+        case Raster(bands=1) as existing if existing.dtype == heights.dtype and existing.samples == samples:
+            return existing
     raise InvalidInputError(
         f'this world\'s channel "{name}" does not hold {heights.dtype} at a spacing of {spacing:g} m; '
         "choose another name with --channel"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
@@ -10,8 +9,9 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from streamer.errors import InvalidInputError, NotFoundError, StreamerError
-from streamer.formats import field, journal, manifest, scene_file, scene_tree
-from streamer.importers.destination import importing
+from streamer.formats import built, field, glb, journal, manifest, scene_file, scene_tree
+from streamer.importers.destination import Destination, importing
+from streamer.maps import editor
 from streamer.model import limits, paths
 from streamer.model.channels import Scene
 from streamer.storage import disk
@@ -19,11 +19,10 @@ from streamer.storage.blobs import read_whole
 from streamer.vfs.files import Files
 from streamer.vfs.mounts import VFS
 
-_GLB_JSON_LENGTH = struct.Struct("<12xI4x")
+_RESERVED_FOLDERS = (built.FOLDER, editor.PRIVATE_FOLDER, ".git")
 
 
 class Imported(Struct, frozen=True):
-    path: str
     nodes: int
     copied: int
     missing: list[str]
@@ -40,6 +39,7 @@ def import_scene(
     is_inside = file.is_relative_to(root) and not _is_reserved(file.relative_to(root).as_posix())
     path = paths.file_path(file.relative_to(root).as_posix() if is_inside else f"scenes/{file.name}")
     with VFS() as around, importing(world) as destination, VFS() as existing:
+        _claim(destination, channel, path, data)
         around.mount(root)
         existing.mount(world)
 
@@ -53,19 +53,34 @@ def import_scene(
             raise tree.errors[0]
         named = sorted({name for name in tree.nodes.assets() if name})
         wanted = _everything(root, world.resolve()) if assets else _with_companions(around, [*tree.files, *named])
-        found = {each.path for name in wanted if not _is_reserved(name) and (each := around._find(name))} - {path}
+        found = {each.path for name in wanted if not _is_reserved(name) and (each := Files(around).find(name))} - {path}
         if root != world.resolve():
             for done, name in enumerate(sorted(found), 1):
                 destination.write_file(name, around.read(name))
                 on_progress(done / len(found))
         if file != world.resolve() / path:
             destination.write_file(path, data)
-        if (current := destination.existing(channel)) is None:
-            destination.editor.add_channel(Scene(channel, path))
-        elif not (isinstance(current, Scene) and paths.fold(current.path) == paths.fold(path)):
-            raise InvalidInputError(f'this world already has a channel "{channel}"; choose another with --channel')
         missing = [name for name in named if not existing.exists(name)]
-    return Imported(path, len(tree.nodes.names), len(found), missing)
+    return Imported(len(tree.nodes.names), len(found), missing)
+
+
+def _claim(destination: Destination, channel: str, path: str, data: bytes) -> None:
+    """Makes sure of a channel for the scene at `path`, and that writing it there replaces no other channel's scene."""
+    users = [
+        each.name
+        for each in destination.editor.channels.values()
+        if isinstance(each, Scene) and paths.fold(each.path) == paths.fold(path)
+    ]
+    if channel in users:
+        return
+    if destination.existing(channel):
+        raise InvalidInputError(f'this world already has a channel "{channel}"; choose another with --channel')
+    if users and destination.read_file(path) not in (data, None):
+        raise InvalidInputError(
+            f'the channel "{users[0]}" has a different scene at {path}; '
+            f'rename this file, or replace that scene with --channel "{users[0]}"'
+        )
+    destination.editor.add_channel(Scene(channel, path))
 
 
 def _likely_root(file: Path, sources: set[str]) -> Path:
@@ -83,10 +98,11 @@ def _likely_root(file: Path, sources: set[str]) -> Path:
 
 
 def _is_reserved(path: str) -> bool:
-    folder, _, name = paths.fold(path).rpartition("/")
-    return paths.fold(path) in (manifest.PATH, journal.PATH) or (
-        folder == field.FOLDER and bool(field.field_named(name))
-    )
+    """Whether a file there would be taken for part of the world's map or of its history."""
+    path = paths.fold(path)
+    folder, _, name = path.rpartition("/")
+    is_field = folder == field.FOLDER and bool(field.field_named(name))
+    return is_field or path in (manifest.PATH, journal.PATH) or path.partition("/")[0] in _RESERVED_FOLDERS
 
 
 def _everything(root: Path, world: Path) -> Iterator[str]:
@@ -101,11 +117,8 @@ def _with_companions(vfs: VFS, names: list[str]) -> Iterator[str]:
         yield name
         if name.lower().endswith((".gltf", ".glb")):
             try:
-                data = vfs.read(name)
-                if data.startswith(b"glTF"):
-                    data = data[_GLB_JSON_LENGTH.size :][: _GLB_JSON_LENGTH.unpack_from(data)[0]]
-                model = json.loads(data)
+                model = json.loads(glb.split(vfs.read(name))[0])
                 uris = [each.get("uri", "data:") for each in model.get("buffers", []) + model.get("images", [])]
                 yield from [paths.beside(name, unquote(uri)) for uri in uris if not uri.startswith("data:")]
-            except (NotFoundError, ValueError, TypeError, AttributeError, RecursionError, struct.error):
+            except (NotFoundError, ValueError, TypeError, AttributeError, RecursionError):
                 continue  # Whether it is a sound model is for the game's decoder to say.

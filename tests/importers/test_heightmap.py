@@ -37,6 +37,44 @@ def test_voids_are_filled_from_their_neighbours_and_counted(command):
     assert (imported(9, 9) == 100).all()
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_grey_pngs_transparent_value_is_a_void(command, dtype):
+    heights = NORTH_UP.astype(dtype)
+    heights[1, 2] = 255
+    Image.fromarray(heights).save("a.png", transparency=255)
+    assert "1 void" in command("import", "heightmap", "a.png", "w")
+    assert np.array_equal(imported(5, 3), NORTH_UP)
+
+
+def test_another_void_value_can_be_named(command):
+    np.array([[7, 7], [7, 999]], ">i2").tofile("a.hgt")
+    assert "1 void" in command("import", "heightmap", "a.hgt", "w", "--nodata", 999)
+    assert (imported(2, 2) == 7).all()
+
+
+def test_chunks_get_a_border_and_a_power_of_two_plus_one_ends_level(command, play, tmp_path):
+    heights = (worlds.heights(0, 0, 33, 33) + 500).astype("<u2")
+    heights.tofile("a.r16")
+    command("import", "heightmap", "a.r16", "w")
+    game = play(tmp_path / "w")
+    game.watch(16, 16, 30)
+    game.settle()
+    padded = game.shown[streamer.ChunkKey("height", 0, 0)].chunk.padded
+    assert np.array_equal(padded[2:, 2:], np.pad(heights, (0, 1), mode="edge"))
+
+
+def test_a_smaller_heightmap_warns_of_the_ground_that_it_leaves_and_can_be_undone(command):
+    np.full((9, 9), 1, ">i2").tofile("large.hgt")
+    np.full((4, 4), 2, ">i2").tofile("small.hgt")
+    for _ in range(2):
+        assert "warning" not in command("import", "heightmap", "large.hgt", "w")
+    assert "keeps its earlier ground" in command("import", "heightmap", "small.hgt", "w")
+    assert imported(5, 1).tolist() == [[2, 2, 2, 2, 1]]
+    with streamer.edit("w") as editor:
+        assert editor.undo()
+    assert (imported(9, 9) == 1).all()
+
+
 def test_spacing_scale_and_offset(command):
     Image.fromarray(NORTH_UP.astype("u1")).save("a.png")
     command("import", "heightmap", "a.png", "w", "--spacing", 30, "--scale", 0.5, "--offset", -7)

@@ -214,6 +214,14 @@ def test_importing_again_replaces(bring):
     assert read("a", 0, 0, 1, 1) == [[2]]
 
 
+def test_importing_again_spares_a_channel_named_like_an_image_layer(bring):
+    with streamer.create("world", [streamer.Raster("height", "f4")]) as editor:
+        editor.write_samples("height", 0, 0, [[7]])
+    for _ in range(2):
+        assert "warning" not in bring(tmj({"type": "imagelayer", "name": "height"}))
+    assert read("height", 0, 0, 1, 1) == [[7]]
+
+
 def test_a_failed_import_leaves_the_world_as_it_was(bring, tmp_path):
     bring(tmj(tile_layer("a", [[1]]), object_layer("o"), tile_layer("b", [[1]])))
     before = files_in(tmp_path / "world")
@@ -227,7 +235,7 @@ def test_a_tile_is_a_metre_whatever_the_block_size(bring):
     bring(tmj(tile_layer("a", GIDS)))
     with streamer.open("world") as world:
         world.add_window(streamer.Circle(0, 0, 8))
-        assert list(world.poll_until_settled(20))
+        assert list(world.poll_until_settled(20)) and world.channels["a"].dtype == np.uint32
         assert world.sample("a", 4, 1, method="nearest") == GIDS[1, 4]
 
 

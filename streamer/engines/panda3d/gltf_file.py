@@ -8,7 +8,6 @@ import base64
 import io
 import json
 import re
-import struct
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,6 +15,7 @@ import numpy as np
 from PIL import Image
 
 from streamer.errors import InvalidInputError
+from streamer.formats import glb
 from streamer.model.grid import Array
 from streamer.runtime.decoders import AssetFile
 
@@ -30,7 +30,7 @@ _MOST_ROWS = 2**24
 class Document:
     def __init__(self, file: AssetFile) -> None:
         self._file = file
-        text, binary = _chunks(file.data)
+        text, binary = glb.split(file.data)
         self.tree: dict[str, Any] = json.loads(text)
         for name in self.tree.get("extensionsRequired", ()):
             if not name.startswith(_UNDERSTOOD):
@@ -116,15 +116,3 @@ class Document:
         if _SCHEME.match(uri):
             raise InvalidInputError(f'it names "{uri}", but may only name files of the world, by relative paths')
         return self._file.read(unquote(uri))
-
-
-def _chunks(data: bytes) -> tuple[bytes, bytes]:
-    """The JSON, and a .glb's own buffer."""
-    if not data.startswith(b"glTF"):
-        if not data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-            raise InvalidInputError("it is not a glTF file")
-        return data, b""
-    version, size_bytes, text_bytes = struct.unpack_from("<III", data.ljust(16, b"\0"), 4)
-    if version != 2 or size_bytes > len(data):
-        raise InvalidInputError("it is not a whole glTF 2 file")
-    return data[20 : 20 + text_bytes], data[28 + text_bytes : size_bytes]

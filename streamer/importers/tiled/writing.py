@@ -34,8 +34,8 @@ def import_tiled(file: Path, world: Path, *, on_progress: Callable[[float], None
     with documents.blaming(file):
         files = converted.images | {tile_map.PATH: tile_map.encode(index)}
     with importing(world) as destination:
-        if (location := world / tile_map.PATH).is_file():
-            _retire_layers(destination, tile_map.decode(location.read_bytes(), str(location)), index, warnings.append)
+        if data := destination.read_file(tile_map.PATH):
+            _retire_layers(destination, tile_map.decode(data, str(world / tile_map.PATH)), index, warnings.append)
         for done, (name, pieces) in enumerate(rasters.items(), 1):
             _write_tiles(destination, name, pieces, max(index.tile_size))
             on_progress(done / (len(rasters) + 1))
