@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+import streamer
+
 TILE, SIDE = 16, 128
 ISLANDS = [(-64, -64), (20_000, -9_000), (-48_000, 30_000)]
 """The first column and row of each."""
@@ -163,8 +165,8 @@ def make_world(folder: Path) -> Path:
     paint_props(range(CIRCLE, GEM + 1)).save(folder / "things.png")
     paint_hero().save(world / "hero.png")
     (folder / "isles.tmj").write_text(json.dumps(lay_out_map(rng)))
-    for command in (["import", "tiled", folder / "isles.tmj", world], ["build", world, pack]):
-        subprocess.run([sys.executable, "-m", "streamer", *command], check=True)
+    subprocess.run([sys.executable, "-m", "streamer", "import", "tiled", folder / "isles.tmj", world], check=True)
+    streamer.build(world, pack)
     return pack
 
 

@@ -1,5 +1,6 @@
 import gc
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -24,6 +25,7 @@ pygame = pytest.importorskip("pygame")
 adapter = import_module("streamer.engines.pygame")
 
 ROOT = Path(__file__).parents[2]
+GOLDEN = ROOT / "tests/golden/tile-map-1"
 TILES = np.random.default_rng(1).integers(1, 255, (6, 4, 4, 3), "u1")
 RED, GREEN, BLUE, BLACK = [255, 0, 0], [0, 255, 0], [0, 0, 255], [0, 0, 0]
 X, Y, DIAGONAL = 1 << 31, 1 << 30, 1 << 29
@@ -214,6 +216,43 @@ def test_changes_are_drawn_and_nothing_is_left_after_the_window_closes(show):
     assert len(held) == 4 and [each() for each in held[1:]] == [None] * 3
 
 
+def test_a_game_can_add_a_tile_object_with_only_a_gid(show):
+    shown = show(object_layer("o"))
+    shown.world.changes.add_node("o", {"Name": "gem", "Position": [2, 0, 1], "tiled": {"gid": 11}})
+    assert shown.at((8, 0), (11, 3), (12, 0)) == [GREEN, GREEN, BLACK]
+    shown.world.changes.add_node("o", {"Name": "odd", "tiled": {"gid": "red"}})
+    with pytest.warns(UserWarning, match='"odd" is not drawn'):
+        shown.pixels()
+
+
+def test_the_first_version_of_the_index_is_still_drawn():
+    tiles = adapter.TileMap(GOLDEN)
+    with streamer.open(GOLDEN, chunk_decoders=tiles.chunk_decoders) as world:
+        shown = Show(world, tiles, 64)
+        assert shown.at((0, 0), (4, 0), (8, 0), (16, 3), (-30, -8)) == [RED, BLUE, BLACK, GREEN, GREEN]
+    assert tiles.layers == ["sky", "land/ground", "things"]
+    assert (tiles.properties(), tiles.properties(2)) == ({"title": "Golden"}, {"solid": True})
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"version": 2, "layers": None}, streamer.InvalidInputError, "upgrade world-streamer"),
+        ({"tile_size": [0, 4]}, streamer.CorruptDataError, "tile_size"),
+        ({"projection": {"across": [1, 1], "down": [2, 2]}}, streamer.CorruptDataError, "run the same way"),
+    ],
+)
+def test_a_newer_or_damaged_index_is_refused_with_its_cause(tmp_path, change, error, message):
+    index = json.loads((GOLDEN / "tile-map/index.json").read_bytes())
+    with pytest.raises(error, match=message):
+        adapter.TileMap(write_files(tmp_path, {"tile-map/index.json": index | change}))
+
+
+def test_a_world_with_no_tile_map_says_how_to_get_one(town_pack):
+    with pytest.raises(streamer.NotFoundError, match="streamer import tiled"):
+        adapter.TileMap(town_pack)
+
+
 def test_properties_come_by_gid_layer_or_map(show):
     def listed(name):
         return [{"name": name, "type": "bool", "value": True}]
@@ -263,6 +302,29 @@ def test_a_screenshot_finds_the_tiles_with_no_display(make_pack, tmp_path, monke
     assert "view.png" in command("view", pack, "--key-file", "key", "--screenshot", "view.png")
     assert list(Image.open("view.png").getpixel((640, 360))[:3]) == RED
     assert "--screenshot" in command("view", pack, "--key-file", "key", fails=True)
+
+
+def test_the_viewer_follows_the_mouse_and_keys(make_pack, command, monkeypatch):
+    def press(key):
+        return pygame.Event(pygame.KEYDOWN, key=key)
+
+    def red_box():
+        """Left, top and width, once the tile has arrived."""
+        while not (found := pygame.mask.from_threshold(pygame.display.get_surface(), RED, (1, 1, 1))).count():
+            yield None
+        (box,) = found.get_bounding_rects()
+        boxes.append((box.x, box.y, box.width))
+
+    def script():
+        drag = pygame.Event(pygame.MOUSEMOTION, rel=(40, -20), buttons=(1, 0, 0))
+        for event in (drag, press(pygame.K_HOME), press(pygame.K_PLUS), press(pygame.K_ESCAPE)):
+            yield from red_box()
+            yield pygame.event.post(event)
+
+    boxes, steps = [], script()
+    monkeypatch.setattr(pygame.display, "flip", lambda: next(steps))
+    command("view", make_pack(tile_layer("a", [[10]])))
+    assert boxes == [(632, 352, 16), (672, 332, 16), (632, 352, 16), (628, 348, 24)]
 
 
 def test_a_pack_on_a_server_is_drawn(make_pack, tmp_path):
