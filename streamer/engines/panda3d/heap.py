@@ -2,7 +2,8 @@
 
 Panda3D's Linux builds carry an allocator of their own, which grows by `sbrk`. So does glibc's on the main thread, where
 the graphics driver allocates without the GIL. Each has its own lock and `sbrk` has none, so if both grow at once the
-heap is corrupted. Both fall back on `mmap` where `sbrk` fails, so we see to it that it always does.
+heap is corrupted. Both fall back on `mmap` where `sbrk` fails, so we see to it that it always does. Neither
+has a setting that keeps it off `sbrk`, so there is no way to move only one of them.
 """
 
 import ctypes
@@ -12,14 +13,12 @@ import sys
 
 
 def freeze_break() -> None:
-    """Call it before any decoder runs."""
+    """Called at import, which is the one moment that comes before every decoder, a game's own included."""
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         libc, pointer, number = ctypes.PyDLL(None), ctypes.c_void_p, ctypes.c_int
-        libc.sbrk.restype, libc.sbrk.argtypes = pointer, [ctypes.c_ssize_t]
-        libc.mmap.restype, libc.mmap.argtypes = (
-            pointer,
-            [pointer, ctypes.c_size_t, number, number, number, ctypes.c_long],
-        )
+        libc.sbrk.restype = libc.mmap.restype = pointer
+        libc.sbrk.argtypes = [ctypes.c_ssize_t]
+        libc.mmap.argtypes = [pointer, ctypes.c_size_t, number, number, number, ctypes.c_long]
         # An allocator shrinks only a heap that ends at the break, so the last page becomes ours.
         libc.sbrk(mmap.PAGESIZE + -libc.sbrk(0) % mmap.PAGESIZE)
         # And the break cannot grow into a mapping. The address is only a hint, so nothing is ever mapped over.
