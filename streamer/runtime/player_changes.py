@@ -113,7 +113,7 @@ class _Changes:
         """As far as can be told without waiting."""
         change = self._save.node_change(key.channel, key.name)
         if change is None or not change.hides:
-            return self._is_loaded(key) and not self._is_removal_due(key.channel)
+            return self._is_loaded(key)
         top = None if change.added_with is None else self._save.node_change(key.channel, change.added_with)
         standing: list[str | None] = []
         for each in scene_file.parse(top.spec, "an added node") if top and top.spec else ():
@@ -121,11 +121,6 @@ class _Changes:
             stands = own and own.added_with == change.added_with and (each.parent < 0 or standing[each.parent])
             standing.append(each.name if stands else None)
         return key.name in standing
-
-    def _is_removal_due(self, channel: str) -> bool:
-        """Until its events are polled, any loaded node may be among the descendants that go with it."""
-        changes = self._save.node_changes(channel).items()
-        return any(each.hides and not each.added_with and self._is_loaded(NodeKey(channel, n)) for n, each in changes)
 
     def _scene(self, name: str) -> Scene:
         if not isinstance(channel := channels.find(self._channels, name), Scene):

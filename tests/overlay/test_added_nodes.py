@@ -50,15 +50,13 @@ def test_an_added_node_whose_scene_is_missing_fails_alone_until_it_is_removed(st
     assert game.settle() == [] and not game.view.failures
 
 
-def test_a_name_is_free_as_soon_as_its_node_or_an_ancestor_is_removed(start):
+def test_an_added_name_is_free_as_soon_as_its_node_or_an_ancestor_is_removed(start):
     changes = (game := start()).world.changes
     changes.remove_node(changes.add_node("scene", node("a", 0, 0, None, node("b"))))
     changes.add_node("scene", node("a", 1, 1, None, node("c", 0, 0, None, node("d"))))
     with pytest.raises(streamer.InvalidInputError, match='"d"'):
         changes.add_node("scene", node("d"))
     changes.remove_node(NodeKey("scene", "c"))
-    changes.remove_node(NodeKey("scene", "table"))
-    for name in ("b", "d", "lamp"):
+    for name in ("b", "d"):
         changes.add_node("scene", node(name, 2, 2))
     assert places(game) == {"a": (1, 1), "b": (2, 2), "d": (2, 2)}
-    assert game.shown[NodeKey("scene", "lamp")].node.parent is None and "table" not in game.names()
