@@ -58,8 +58,7 @@ def extract(pack: _Pack, folder: _Folder, key_file: options.KeyFile = None) -> N
         locations = [target.locate(entry.path) for entry in entries]
         spellings: dict[str, Path] = {}
         for number, (entry, location) in enumerate(zip(entries, locations, strict=True), 1):
-            parent = _one_spelling(location.parent, spellings)
-            disk.make_folder(parent)
+            parent = _make_folders(Path(target.name), location.parent, spellings)
             with disk.replacing(parent / location.name, durably=False) as file:
                 offset = 0
                 for piece in blobs.pieces_of(entry.open()):
@@ -124,9 +123,12 @@ def _volume(pack: Path, key_file: Path | None) -> Iterator[Volume]:
         yield volume
 
 
-def _one_spelling(folder: Path, spellings: dict[str, Path]) -> Path:
-    """A pack may hold "Data/a" and "data/b". On disk they must share a folder."""
-    folded = paths.fold(str(folder))
-    if folded not in spellings:
-        spellings[folded] = folder if folder.exists() else _one_spelling(folder.parent, spellings) / folder.name
-    return spellings[folded]
+def _make_folders(root: Path, folder: Path, spellings: dict[str, Path]) -> Path:
+    """Make `folder` below `root`. A pack may hold "Data/a" and "data/b", which on disk must share a folder."""
+    made = root
+    for name in folder.relative_to(root).parts:
+        if (folded := paths.fold(str(made / name))) not in spellings:
+            spellings[folded] = made / name
+            disk.make_folder(made / name)
+        made = spellings[folded]
+    return made

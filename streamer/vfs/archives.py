@@ -37,6 +37,13 @@ class Place(Struct, frozen=True):
     def find(self) -> Entry | None:
         return self.volume.find(self.inner)
 
+    def listdir(self) -> list[str] | None:
+        """An archive is listed as its file and as the folder that it stands for."""
+        if (names := self.volume.listdir(self.inner)) is None:
+            return None
+        inside = [name for name in names if is_archive(name) and self.volume.find(paths.join(self.inner, name))]
+        return [name[:-4] for name in inside if name[:-4].strip(".")] + names
+
 
 class Archives:
     """Opens the archives under one mount, with its key and encoding, and keeps the latest ones open."""
@@ -100,8 +107,3 @@ class Archives:
             if len(self._open) > _OPEN_ARCHIVES:
                 del self._open[next(iter(self._open))]
         return volume
-
-
-def with_stems(names: list[str]) -> list[str]:
-    """An archive is listed as its file and as the folder that it stands for."""
-    return [name[:-4] for name in names if is_archive(name) and name[:-4].strip(".")] + names

@@ -82,6 +82,9 @@ class Folder(Volume):
         names = self._names(walk.location).values()
         return [self._single(walk.location, name).stored for name in names if name.kind != "other"]
 
+    def identity(self, folder: str) -> str:
+        return os.path.realpath(self._walk(folder).location)
+
     def locate(self, path: str) -> Path:
         """Where the file is, or would be written."""
         walk = self._walk(path)

@@ -3,9 +3,9 @@
 import io
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from typing import BinaryIO, NoReturn, Self, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO, NoReturn, Self, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
@@ -19,12 +19,13 @@ from streamer.net.web import Web
 from streamer.packs.reader import Replaced
 from streamer.storage import blobs, disk
 from streamer.storage.disk import Location
-from streamer.vfs import archives
 from streamer.vfs.archives import Archives, Place
 from streamer.vfs.folder import Folder
 from streamer.vfs.volume import Entry, Volume
 from streamer.vfs.web_volumes import WebFolder
 from streamer.vfs.zip_volume import ZipVolume
+
+_T = TypeVar("_T")
 
 
 class Mount:
@@ -41,6 +42,7 @@ class Mount:
         """Unmount. Closing twice is harmless."""
         with self._vfs._lock:
             self._vfs._mounts = tuple(mount for mount in self._vfs._mounts if mount is not self)
+            self._vfs._unmounts += 1
         self._archives.close()
         self._volume.close()
 
@@ -80,6 +82,8 @@ class VFS:
         self._web = Web(cache, cache_limit_bytes)
         # Topmost first. Replaced and never changed, so that reads need no lock.
         self._mounts: tuple[Mount, ...] = ()
+        self._unmounts = 0
+        self._is_closed = False
         self._lock = threading.Lock()
         self._write_lock = threading.Lock()
 
@@ -97,6 +101,7 @@ class VFS:
         The key, and the encoding of zip names that do not say they are UTF-8, also serve the archives inside it.
         `headers` go with each request to a URL's own server, and to no other.
         """
+        self._check_open()
         at, inside = paths.clean(at), Archives(checked_key(encryption_key), _checked_encoding(name_encoding))
         if addresses.is_url(source):
             volume = inside.open_url(self._web, addresses.parse(str(source), headers))
@@ -108,56 +113,47 @@ class VFS:
         return mount
 
     def read(self, path: PathText) -> bytes:
-        while True:
-            try:
-                return blobs.read_whole(self._require(path).open(), limits.ASSET_BYTES)
-            except Replaced:  # By a patch, between finding it and reading it.
-                continue
+        return self._steadily(lambda: blobs.read_whole(self._require(path).open(), limits.ASSET_BYTES))
 
     def open(self, path: PathText) -> BinaryIO:
         """A seekable file that reads only what is asked of it."""
-        return io.BufferedReader(blobs.BlobStream(self._require(path).open()))
+        return io.BufferedReader(blobs.BlobStream(self._steadily(lambda: self._require(path).open())))
 
     def write(self, path: PathText, data: bytes) -> None:
         """Replace a file atomically: where it now lives, else in the top writable mount."""
         path = paths.file_path(path)
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidInputError(f'"{path}": data must be bytes, not {type(data).__name__}')
-        with self._write_lock:  # A pack has one writer, and our own threads should wait rather than be refused.
-            place = self._place_to_write(path)
+        with self._writing():
+            place = self._steadily(lambda: self._place_to_write(path))
             place.volume.write(place.inner, bytes(data))
 
     def remove(self, path: PathText) -> None:
         """Remove a file from where it now lives. A lower mount's copy then shows."""
-        with self._write_lock:
-            place, _ = self._locate(paths.clean(path)) or self._missing(path)
+        with self._writing():
+            place, _ = self._steadily(lambda: self._locate(paths.clean(path))) or self._missing(path)
+            if not place.volume.is_writable():
+                raise InvalidInputError(f'cannot remove "{path}": {place.volume.name} is read-only')
             place.volume.remove(place.inner)
 
     def exists(self, path: PathText) -> bool:
         """Whether there is such a file or folder."""
         try:
-            path = paths.clean(path)
+            cleaned = paths.clean(path)
         except InvalidInputError:
             return False
-        if not path or self._locate(path) or any(paths.below(path, mount._at) is not None for mount in self._mounts):
-            return True
-        return any(place.volume.has_folder(place.inner) for place in self._places(path, as_folder=True))
+        return self._steadily(lambda: self._exists(cleaned))
 
     def listdir(self, path: PathText = "") -> list[str]:
         """The names in a folder across all mounts and archives, sorted, as they are stored."""
-        folder = paths.clean(path)
-        listings = [place.volume.listdir(place.inner) for place in self._places(folder, as_folder=True)]
-        listings += [[rest.partition("/")[0]] for mount in self._mounts if (rest := paths.below(folder, mount._at))]
-        if folder and all(listing is None for listing in listings):
-            raise NotFoundError(f'there is no folder "{path}" in {self._describe()}')
-        names = archives.with_stems([name for listing in reversed(listings) for name in listing or ()])
-        return sorted({paths.fold(name): name for name in names}.values())
+        return self._steadily(lambda: self._listdir(paths.clean(path)))
 
     def which(self, path: PathText) -> str:
         """Where `read` would take the file from."""
-        return self._require(path).location
+        return self._steadily(lambda: self._require(path)).location
 
     def close(self) -> None:
+        self._is_closed = True
         self._web.close()
         for mount in self._mounts:
             mount.close()
@@ -167,6 +163,43 @@ class VFS:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise InvalidInputError("this VFS is closed")
+
+    def _steadily(self, look: Callable[[], _T]) -> _T:
+        """Look again if a patch replaced an entry, or another thread closed a mount, in the middle of it."""
+        while True:
+            self._check_open()
+            unmounts = self._unmounts
+            try:
+                return look()
+            except Replaced:
+                continue
+            except StreamerError:
+                if unmounts == self._unmounts:
+                    raise
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._write_lock:  # A pack has one writer, and our own threads should wait rather than be refused.
+            for mount in self._mounts:
+                with suppress(FileNotFoundError):  # A write goes to the file of that name, so reads must too.
+                    mount._follow_replacement()
+            yield
+
+    def _exists(self, path: str) -> bool:
+        if not path or self._locate(path) or any(paths.below(path, mount._at) is not None for mount in self._mounts):
+            return True
+        return any(place.volume.has_folder(place.inner) for place in self._places(path, as_folder=True))
+
+    def _listdir(self, folder: str) -> list[str]:
+        listings = [place.listdir() for place in self._places(folder, as_folder=True)]
+        listings += [[rest.partition("/")[0]] for mount in self._mounts if (rest := paths.below(folder, mount._at))]
+        if folder and all(listing is None for listing in listings):
+            raise NotFoundError(f'there is no folder "{folder}" in {self._describe()}')
+        return sorted({paths.fold(name): name for listing in reversed(listings) for name in listing or ()}.values())
 
     def _places(self, path: str, *, as_folder: bool = False) -> Iterator[Place]:
         for mount in self._mounts:

@@ -45,14 +45,26 @@ class Volume(ABC):
     def has_folder(self, path: str) -> bool:
         return self.listdir(path) is not None
 
-    def walk(self, skip: Callable[[str], bool] = lambda path: False, folder: str = "") -> Iterator[Entry]:
+    def walk(self, skip: Callable[[str], bool] = lambda path: False) -> Iterator[Entry]:
         """Every file, in an order that is the same on every system."""
-        for name in sorted(self.listdir(folder) or (), key=paths.fold):
-            if not skip(path := paths.join(folder, name)):
-                if "\\" in name or paths.file_path(path) != unicodedata.normalize("NFC", path):
+        # Not by recursion: a pack's paths may be deeper than Python's stack.
+        folders = {self.identity(""): self._children("")}
+        while folders:
+            if (path := next(next(reversed(folders.values())), None)) is None:
+                folders.popitem()
+            elif not skip(path):
+                if "\\" in path or paths.file_path(path) != unicodedata.normalize("NFC", path):
                     raise InvalidInputError(f"{self.name}: no path can reach {path!r}; rename it")
-                entry = self.find(path)
-                yield from self.walk(skip, path) if entry is None else [entry]
+                if (entry := self.find(path)) is not None:
+                    yield entry
+                if self.has_folder(path):  # In a zip, one name can be both.
+                    if (identity := self.identity(path)) in folders:
+                        raise InvalidInputError(f'{self.name}: "{path}" is a link to a folder that holds it; remove it')
+                    folders[identity] = self._children(path)
+
+    def identity(self, folder: str) -> str:
+        """The same for all paths that lead to one folder."""
+        return folder
 
     def prefetch(self, paths: Sequence[str], *, contents: bool) -> None:  # noqa: B027
         """These are about to be looked up, or with `contents` read. A remote volume gets them in one round trip."""
@@ -69,6 +81,9 @@ class Volume(ABC):
 
     def remove(self, path: str) -> None:
         raise InvalidInputError(f'cannot remove "{path}": {self.name} is read-only')
+
+    def _children(self, folder: str) -> Iterator[str]:
+        return (paths.join(folder, name) for name in sorted(self.listdir(folder) or (), key=paths.fold))
 
 
 def is_archive(path: str) -> bool:

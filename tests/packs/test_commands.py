@@ -1,3 +1,4 @@
+import os
 import random
 import shutil
 import zipfile
@@ -7,6 +8,7 @@ import pytest
 
 import streamer
 from tests import worlds
+from tests.vfs.test_archives import zipped
 from tests.worlds import KEY, contents_of, make_pack
 
 BIG = random.Random(0).randbytes(3_000_000)
@@ -107,3 +109,34 @@ def test_a_key_file_must_be_the_key_itself(command, tmp_path):
     (tmp_path / "key").write_text(KEY.hex())
     assert "exactly 32 raw bytes" in command("pack", "list", "p.pak", "--key-file", "key", fails=True)
     assert "--key-file" in command("info", "p.pak", fails=True)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege")
+def test_links_that_lead_in_a_circle_are_refused(command, tmp_path):
+    worlds.write_files(tmp_path / "in", {"a/1": b"", "b/2": b""})
+    (tmp_path / "in/a/to b").symlink_to("../b")
+    assert "Packed 3 files" in command("pack", "create", "in", "p.pak")
+    (tmp_path / "in/b/to a").symlink_to("../a")
+    assert '"a/to b/to a" is a link' in command("pack", "create", "in", "p.pak", fails=True)
+
+
+def test_no_file_of_an_archive_is_passed_over(command, tmp_path):
+    names = ["both", "both/inside", "d/" * 1100 + "deep"]
+    worlds.write_files(tmp_path, {"z.zip": zipped(dict.fromkeys(names, b""))})
+    assert command("pack", "list", "z.zip").splitlines() == names
+
+
+def test_extract_gives_a_folder_one_spelling(command, tmp_path):
+    make_pack(tmp_path / "p.pak", {"Data/More/a": b"1", "data/more/b": b"2"})
+    command("pack", "extract", "p.pak", "out")
+    assert worlds.files_in(tmp_path / "out") == {"Data/More/a": b"1", "Data/More/b": b"2"}
+
+
+def test_compact_stops_at_its_budget(command, tmp_path):
+    files = {str(number): BIG[number : number + 20_000] for number in range(20)}
+    with streamer.Pack.open(make_pack(tmp_path / "p.pak", {"junk": BIG[:400_000], **files}), "w") as pack:
+        pack.remove("junk")
+    command("pack", "compact", "p.pak", "--budget-mb", 0.1)
+    with streamer.Pack.open(tmp_path / "p.pak") as pack:
+        assert 250_000 < pack.wasted_bytes < 350_000
+    assert contents_of(tmp_path / "p.pak") == files

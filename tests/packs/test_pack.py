@@ -169,3 +169,15 @@ def test_readers_follow_commits_and_never_call_them_damage(tmp_path):
             assert not data[0] or data[1:] == random.Random(data[0]).randbytes(data[0] * 999)
             seen.append(data[0])
         assert seen == sorted(seen) and pack.read("a")[0] == 79
+
+
+def test_an_empty_pack_is_a_pack_and_a_closed_one_says_so(tmp_path):
+    with Pack.create(str(tmp_path / "p.pak")) as pack:
+        assert (list(pack.names()), pack.wasted_bytes, pack.compact()) == ([], 0, 0)
+    pack.close()
+    for call in (pack.names, pack.commit, pack.compact, lambda: pack.read("a"), lambda: pack.write("a", b"")):
+        with pytest.raises(streamer.InvalidInputError, match="closed"):
+            call()
+    assert contents_of(tmp_path / "p.pak") == {}
+    with pytest.raises(streamer.NotFoundError):
+        Pack.open(tmp_path / "none.pak", "w")

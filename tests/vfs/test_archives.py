@@ -1,4 +1,5 @@
 import io
+import os
 import zipfile
 import zlib
 
@@ -126,3 +127,32 @@ def test_other_tools_zips_read_correctly_or_name_the_cause(shared):
     with streamer.VFS() as vfs:
         vfs.mount(shared / "archives/jszip/local_encoding_in_name.zip", name_encoding="cp866")
         assert vfs.listdir() == ["Новая папка"]
+
+
+def test_only_a_file_that_is_named_like_an_archive_is_listed_as_a_folder_too(vfs, tmp_path):
+    worlds.write_files(tmp_path, {"real.zip": zipped({"a": b"1"}), "unpacked.zip/a": b"2"})
+    vfs.mount(tmp_path)
+    vfs.mount(tmp_path / "real.zip", at="point.pak")
+    assert vfs.listdir() == ["point.pak", "real", "real.zip", "unpacked.zip"] and all(map(vfs.exists, vfs.listdir()))
+
+
+def test_names_in_a_zip_that_differ_only_in_case_are_an_error(vfs, tmp_path):
+    vfs.mount(worlds.write_files(tmp_path, {"z.zip": zipped({"a": b"1", "A": b"2", "b": b"3"})}) / "z.zip")
+    with pytest.raises(streamer.InvalidInputError, match="differ only in case"):
+        vfs.read("a")
+    assert vfs.read("B") == b"3"
+
+
+def test_a_damaged_archive_does_not_look_like_an_absent_file(vfs, tmp_path):
+    vfs.mount(worlds.write_files(tmp_path, {"data.pak": b"cut short"}))
+    for call in (vfs.read, vfs.exists, vfs.listdir):
+        with pytest.raises(streamer.CorruptDataError, match=r"data\.pak"):
+            call("data/a")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="an open file cannot be replaced")
+def test_a_write_to_a_pack_that_was_built_anew_can_be_read_back(vfs, tmp_path):
+    vfs.mount(make_pack(tmp_path / "p.pak", {"a": b"old"}))
+    make_pack(tmp_path / "new.pak", {"a": b"rebuilt"}).replace(tmp_path / "p.pak")
+    vfs.write("a", b"written")
+    assert vfs.read("a") == b"written"

@@ -1,12 +1,17 @@
 import io
 import os
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import PurePath
 
 import pytest
 
 import streamer
 from streamer import InvalidInputError, NotFoundError
-from tests.worlds import write_files
+from streamer.storage import disk
+from tests.vfs.test_archives import zipped
+from tests.worlds import contents_of, make_pack, write_files
 
 CAFE = unicodedata.normalize("NFD", "Café.txt")
 
@@ -101,3 +106,74 @@ def test_an_open_file_seeks_past_four_gibibytes(vfs, tmp_path):
     with vfs.open("BIG") as file:
         assert file.seek(-5, io.SEEK_END) == 2**32 - 1
         assert (file.read(2), file.tell(), file.read(), file.read()) == (b"bc", 2**32 + 1, b"def", b"")
+
+
+@pytest.mark.parametrize("form", ["folder", "pack", "zip"])
+def test_a_folder_a_pack_and_a_zip_answer_alike(tmp_path, form):
+    files = {"Data/Straße/Café.txt": b"1", "Data/empty": b"", "top": b"2"}
+    write_files(tmp_path / "folder", files)
+    make_pack(tmp_path / "pack", files)
+    (tmp_path / "zip").write_bytes(zipped(files))
+    with streamer.VFS() as vfs:
+        vfs.mount(str(tmp_path / form), at=PurePath("At"))
+        assert vfs.read(f"at\\DATA/STRASSE/{CAFE.upper()}") == b"1" and vfs.read(PurePath("at", "data", "empty")) == b""
+        assert [vfs.listdir(path) for path in ("at", "at/data/")] == [["Data", "top"], ["Straße", "empty"]]
+        assert vfs.exists("at/data/straße") and not vfs.exists("at/top/more")
+        for call, path in ((vfs.read, "at/data"), (vfs.listdir, "at/top")):
+            with pytest.raises(NotFoundError):
+                call(path)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a folder has no read-only mode")
+def test_nothing_is_written_to_or_removed_from_a_read_only_folder(vfs, tmp_path):
+    vfs.mount(tmp_path / "mod")
+    (tmp_path / "mod").chmod(0o555)
+    try:
+        vfs.write("new", b"1")
+        for call in (lambda: vfs.write("data/a.txt", b""), lambda: vfs.remove("data/a.txt")):
+            with pytest.raises(InvalidInputError, match="read-only"):
+                call()
+    finally:
+        (tmp_path / "mod").chmod(0o755)
+    assert vfs.read("data/a.txt") == b"mod" and (tmp_path / "base/new").read_bytes() == b"1"
+
+
+@pytest.mark.parametrize(("method", "answer"), [("read", b"base"), ("exists", True)])
+def test_a_call_that_another_thread_unmounts_under_goes_on_below(vfs, tmp_path, monkeypatch, method, answer):
+    mod, read = vfs.mount(make_pack(tmp_path / "mod.pak", {"data/a.txt": b"mod"})), disk.File.read
+
+    def after_unmounting(*arguments):
+        monkeypatch.setattr(disk.File, "read", read)
+        mod.close()
+        return read(*arguments)
+
+    monkeypatch.setattr(disk.File, "read", after_unmounting)
+    assert getattr(vfs, method)("data/a.txt") == answer
+
+
+def test_threads_that_write_to_one_pack_all_get_their_way(tmp_path):
+    def write(name):
+        vfs.write(name, name.encode())
+        return vfs.read(name)
+
+    names = [f"d/{number}" for number in range(12)]
+    with streamer.VFS() as vfs, ThreadPoolExecutor(4) as pool:
+        vfs.mount(make_pack(tmp_path / "p.pak", {}))
+        assert list(pool.map(write, names)) == [name.encode() for name in names]
+    assert sorted(contents_of(tmp_path / "p.pak")) == sorted(names)
+
+
+def test_a_closed_vfs_says_so_rather_than_that_files_are_absent(vfs, tmp_path):
+    vfs.close()
+    for call in (
+        vfs.read,
+        vfs.open,
+        vfs.exists,
+        vfs.listdir,
+        vfs.which,
+        vfs.remove,
+        vfs.mount,
+        partial(vfs.write, data=b""),
+    ):
+        with pytest.raises(InvalidInputError, match="closed"):
+            call("data")
