@@ -8,7 +8,7 @@ import streamer
 from streamer.cli import options, outline, terminal
 from streamer.errors import StreamerError
 from streamer.formats import manifest
-from streamer.model.channels import Scene
+from streamer.model.channels import Channel, Raster, Scene
 from streamer.model.keys import AssetKey, NodeKey
 from streamer.reading.reader import LocalReader, Order, open_reader
 
@@ -19,8 +19,9 @@ def info(source: options.Source, as_json: options.AsJson = False, key_file: opti
     with ExitStack() as cleanup:
         reader = open_reader(source, Order(key=key), cleanup)
         opened = cleanup.enter_context(streamer.open_map(source, encryption_key=key))
-        described = json.loads(manifest.encode(reader.manifest))
-        for entry, channel in zip(described["channels"], reader.manifest.channels.values(), strict=True):
+        name, described = reader.files.name, json.loads(manifest.encode(reader.manifest))
+        channels = reader.manifest.channels.values()
+        for entry, channel in zip(described["channels"], channels, strict=True):
             if isinstance(channel, Scene):
                 entry |= _count(reader, channel)
             else:
@@ -29,11 +30,12 @@ def info(source: options.Source, as_json: options.AsJson = False, key_file: opti
         print(json.dumps(described, indent=2))
         return
     block_size = described["block_size"]
-    terminal.say(f"{reader.files.name}: blocks of {block_size:g} m")
-    terminal.table(
-        ([each["name"], each["kind"], _holds(each), _reach(each, block_size)] for each in described["channels"]),
-        ["channel", "kind", "holds", "contents"],
-    )
+    terminal.say(f"{name}: blocks of {block_size:g} m")
+    rows = [
+        [channel.name, entry["kind"], _holds(channel), _reach(entry, block_size)]
+        for entry, channel in zip(described["channels"], channels, strict=True)
+    ]
+    terminal.table(rows, ["channel", "kind", "holds", "contents"])
 
 
 def _count(reader: LocalReader, channel: Scene) -> dict[str, int]:
@@ -47,13 +49,12 @@ def _count(reader: LocalReader, channel: Scene) -> dict[str, int]:
     }
 
 
-def _holds(entry: dict[str, Any]) -> str:
-    if entry["kind"] == "scene":
-        return str(entry["path"])
-    if entry["kind"] == "raster":
-        return f"{entry['samples']}×{entry['samples']}×{entry['bands']} {entry['dtype']} a block"
-    dtype = entry["dtype"]
-    return dtype if isinstance(dtype, str) else ", ".join(str(name) for name, *_ in dtype if name)
+def _holds(channel: Channel) -> str:
+    if isinstance(channel, Scene):
+        return channel.path
+    if isinstance(channel, Raster):
+        return f"{channel.samples}×{channel.samples}×{channel.bands} {channel.dtype} a block"
+    return ", ".join(channel.dtype.names or [str(channel.dtype)])
 
 
 def _reach(entry: dict[str, Any], block_size: float) -> str:

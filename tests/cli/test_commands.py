@@ -85,3 +85,20 @@ def test_names_are_printed_as_text(command):
 )
 def test_an_error_is_one_line(command, arguments, word):
     assert word in command(*arguments, fails=True)
+
+
+def test_info_names_its_source_and_what_each_channel_holds(command, tmp_path):
+    streamer.create(
+        "w", [streamer.Records("r", [(("title", "a"), "u1"), ("b", "f4")]), streamer.Raster("h", "u2")]
+    ).close()
+    heading, _, records, raster = command("info", "w").splitlines()
+    assert heading == f"{tmp_path / 'w'}: blocks of 4 m"
+    assert records.split()[2:] == ["a,", "b", "empty"] and "4×4×1 uint16" in raster
+
+
+def test_progress_shows_on_a_terminal_and_nowhere_else(command, tmp_path, monkeypatch):
+    worlds.write_files(tmp_path, {"in/a": b"1"})
+    assert "Packing" not in command("pack", "create", "in", "p.pak")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "Packing" in command("pack", "create", "in", "p.pak")
