@@ -4,17 +4,25 @@ Checksums are switched off, as if each input were forged, or no mutation would g
 only exception allowed is a `StreamerError`.
 """
 
+import random
 import shutil
+import struct
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import atheris
+import msgspec
+import numpy as np
 
 with atheris.instrument_imports(include=["streamer"]):
     import streamer
-    from streamer.formats import frames, scene_pages, scene_tree
+    from streamer.formats import field as field_format
+    from streamer.formats import frames, manifest, scene_pages, scene_tree
+    from streamer.maps import commits
+    from streamer.maps.edits import EditedStore
+    from streamer.maps.outcomes import checked
     from streamer.packs import patches, writer
     from streamer.packs.reader import PackReader
     from streamer.planning.requests import FindKey, Listing, PageKey, Survey, SurveyKey
@@ -22,8 +30,16 @@ with atheris.instrument_imports(include=["streamer"]):
     from streamer.reading.reader import Order, open_reader
     from streamer.storage import disk
     from streamer.storage.blobs import BytesBlob
+    from streamer.team import versions
+    from streamer.team.versions import Version
 
 GOLDEN = Path(__file__).parent / "golden"
+FIELD_CHANNELS = {
+    "h": streamer.Raster("h", "i2", samples=1, chunk_blocks=2),
+    "r": streamer.Records("r", ">u2", chunk_blocks=2),
+}
+FIELD_HEADER = struct.Struct("<12sqqQIIQ")
+FIELD_CHUNKS = [(0, 0), (1, 0), (2, 0)]
 
 
 def stream(source):
@@ -60,14 +76,106 @@ def pack(data, scratch):
 
 
 def field(data, scratch):
-    if not (scratch / "w").exists():
-        shutil.copytree(GOLDEN / "world-1", scratch / "w")
-    (scratch / "w/fields/0_0.field").write_bytes(data)
-    with suppress(streamer.StreamerError):
-        stream(scratch / "w")
-    with streamer.edit(scratch / "w") as editor:
-        editor.write_samples("height", 1, 1, [[1]])
-        editor.write_block("plants", 0, 0, [])
+    """In memory, since opening a world and committing to it costs a hundred times what the parser does.
+
+    Besides raising nothing else, an edit and a tidying must leave every block that could be read as it was.
+    """
+
+    def blocks(stored):
+        version, found = Version((0, 0), stored, "f"), {}
+        for channel in FIELD_CHANNELS.values():
+            contents = checked(version.contents(channel, None)).get((0, 0))
+            for cell, chunk in version.load(channel, FIELD_CHUNKS).items():
+                if not isinstance(chunk, streamer.StreamerError):
+                    assert contents.chunk_bytes[cell[::-1]] and chunk.present.any()
+                    found[channel.name, cell] = chunk.present.tobytes(), chunk.data.tobytes()
+        return version, found
+
+    with suppress(streamer.StreamerError):  # Git's drivers take the channels from the field itself.
+        versions.changes(Version((0, 0), b"", "none"), Version((0, 0), data, "f"))
+    version, before = blocks(data)
+    edited = EditedStore(version)
+    edited.write_block(FIELD_CHANNELS["r"], 0, 0, np.arange(150, dtype=">u2"))
+    (write,) = commits.prepare(version, edited, FIELD_CHANNELS).values() or [None]
+    try:
+        if write is not None:
+            version, after = blocks(write.rewrite.applied_to(data))
+            assert before.items() - after.items() <= {(("r", (0, 0)), before.get(("r", (0, 0))))}
+            tidied = field_format.tidy(header_of(version.data), version.layers, BytesBlob("f", version.data).read)
+            assert blocks(tidied.applied_to(version.data))[1] == after
+    except streamer.StreamerError as error:
+        raise AssertionError("we wrote a field that we cannot read") from error
+
+
+def header_of(data):
+    return field_format.decode_header(data[: field_format.HEADER_BYTES], (0, 0), "f")
+
+
+def field_seed():
+    """Has holes and a split chunk. Its frames are not compressed, so that mutations reach what is inside."""
+
+    def frame(plain):
+        start = b"\x28\xb5\x2f\xfd\xa0" + len(plain).to_bytes(4, "little")
+        return field_format.Frame(start + (len(plain) << 3 | 1).to_bytes(3, "little") + plain, len(plain))
+
+    def records(count):
+        return frame(np.array([count, 0, 0, 0], "<u4").tobytes() + bytes(range(2 * count)))
+
+    mask, data = np.zeros((64, 64), bool), b""
+    mask[:2, :4] = True
+    for frames_by_name in (
+        {"h": {0: frame(bytes(range(8))), 1: frame(bytes(8))}, "r": {0: records(1), 1: records(2)}},
+        {"r": {0: records(3)}},
+        {"r": {1: records(70)}},
+    ):
+        changes = {
+            name: field_format.LayerChange(manifest.layout_of(FIELD_CHANNELS[name]), mask, each)
+            for name, each in frames_by_name.items()
+        }
+        version = Version((0, 0), data, "seed")
+        data = field_format.rewrite((0, 0), header_of(data) if data else None, version.layers, changes).applied_to(data)
+    return data
+
+
+def mutate_field(data, max_bytes, seed):
+    """Most of a field is masks and holes, and one inserted byte shifts it all. So change one part, in its own terms."""
+    rng = random.Random(seed)
+
+    def mutated(value):
+        if isinstance(value, dict):
+            return dict(mutated([list(item) for item in value.items()]))
+        if isinstance(value, list) and value:
+            at = rng.randrange(len(value))
+            middle = [mutated(value[at])] if rng.random() < 0.85 else rng.choice([[], [value[at]] * 2, [None]])
+            return [*value[:at], *middle, *value[at + 1 :]]
+        if isinstance(value, int):
+            return (
+                rng.choice(
+                    [value + rng.randint(-3, 3), rng.randrange(40), 2 ** rng.choice([7, 16, 28, 32, 63, 64]) - 1]
+                )
+                % 2**64
+            )
+        if isinstance(value, str):
+            return atheris.Mutate(value.encode(), 200).decode(errors="ignore")
+        return in_place(value, 0, 16) if isinstance(value, bytes) else value
+
+    def in_place(whole, start, length):
+        part = whole[start : start + length]
+        return whole[:start] + atheris.Mutate(part, len(part)).ljust(len(part), b"\0") + whole[start + length :]
+
+    with suppress(Exception):  # An earlier mutation may have left it any shape at all.
+        header = list(FIELD_HEADER.unpack_from(data))
+        start, kind = header[4] * field_format.CLUSTER_BYTES, rng.random()
+        index = msgspec.msgpack.decode(data[start : start + header[5]])
+        if kind < 0.25:
+            cluster = rng.choice(list(rng.choice(list(index.values()))[2].values()))[3][0][0]
+            return in_place(data, cluster * field_format.CLUSTER_BYTES, 40)
+        if kind < 0.9:
+            encoded = msgspec.msgpack.encode(mutated(index) if kind < 0.85 else index)
+            header[5] = len(encoded)
+            header = header if kind < 0.85 else mutated(header)
+            return (FIELD_HEADER.pack(*header) + data[FIELD_HEADER.size : start] + encoded)[:max_bytes]
+    return atheris.Mutate(data, max_bytes)
 
 
 def patch(data, scratch):
@@ -96,7 +204,7 @@ def seed(target, scratch):
             b'{"AssetList":[{"Name":"a","Type":1,"Source":"in","Scale":2,"Position":{"x":1,"y":2,"z":3}}]}\0\0\0'
             + inner
         )
-    return (GOLDEN / {"field": "world-1/fields/0_0.field", "patch": "world-1.patch"}[target]).read_bytes()
+    return field_seed() if target == "field" else (GOLDEN / "world-1.patch").read_bytes()
 
 
 def main():
@@ -115,7 +223,7 @@ def main():
         with suppress(streamer.StreamerError):
             globals()[target](data, scratch)
 
-    atheris.Setup(sys.argv, one)
+    atheris.Setup(sys.argv, one, **({"custom_mutator": mutate_field} if target == "field" else {}))
     atheris.Fuzz()
 
 

@@ -94,6 +94,13 @@ class Rewrite(Struct, frozen=True):
     is_loose: bool = False
     """Whether it leaves holes enough to be worth a `tidy`."""
 
+    def applied_to(self, data: bytes) -> bytes:
+        """The new file, for a field that is held in memory."""
+        result = bytearray(data[: self.end_bytes].ljust(self.end_bytes, b"\0"))
+        for offset, piece in [*self.writes, (0, self.header)]:
+            result[offset : offset + len(piece)] = piece
+        return bytes(result)
+
 
 def path_of(field: Cell) -> str:
     return f"{FOLDER}/{field[0]}_{field[1]}.field"
@@ -128,6 +135,11 @@ def decode_index(data: bytes, header: Header, name: str) -> Index:
     return frames.unpack(data, dict[str, Layer], f"{name}: the index")
 
 
+def end_bytes(header: Header, index: Index) -> int:
+    """How long the file must be to hold all that they name."""
+    return CLUSTER_BYTES * max(first + count for first, count in _live_runs(header, index))
+
+
 def ranges_of(runs: tuple[Run, ...], size_bytes: int) -> Iterator[tuple[int, int]]:
     """The offset and length of each piece of a frame."""
     for first, count in runs:
@@ -153,7 +165,7 @@ def rewrite(field: Cell, header: Header | None, index: Index, changes: Mapping[s
             index[name] = Layer(change.layout, encode_mask(change.mask), dict(sorted(chunks.items())))
     encoded = msgspec.msgpack.encode(dict(sorted(index.items())))
     first, _ = free.take_together(_clusters(len(encoded)))
-    new = Header(*field, header.generation + 1 if header else 1, first, len(encoded), frames.digest(encoded))
+    new = Header(*field, _next_generation(header), first, len(encoded), frames.digest(encoded))
     return _finish(new, index, encoded, writes)
 
 
@@ -177,8 +189,12 @@ def tidy(header: Header, index: Index, read: Callable[[int, int], bytes]) -> Rew
     for (first, count), runs in moves.items():
         if tail := _total(runs):
             writes += _pieces(read((first + count - tail) * CLUSTER_BYTES, tail * CLUSTER_BYTES), runs)
-    new = Header(header.fx, header.fz, header.generation + 1, index_cluster, len(encoded), frames.digest(encoded))
+    new = Header(header.fx, header.fz, _next_generation(header), index_cluster, len(encoded), frames.digest(encoded))
     return _finish(new, moved, encoded, writes)
+
+
+def _next_generation(header: Header | None) -> int:
+    return (header.generation + 1) % 2**64 if header else 1
 
 
 def _moved(extent: Extent, moves: Mapping[Run, tuple[Run, ...]]) -> Extent:
@@ -192,11 +208,9 @@ def _moved(extent: Extent, moves: Mapping[Run, tuple[Run, ...]]) -> Extent:
 
 def _finish(header: Header, index: Index, encoded_index: bytes, writes: list[tuple[int, bytes]]) -> Rewrite:
     writes = [*writes, *_pieces(encoded_index, ((header.index_cluster, _clusters(header.index_bytes)),))]
-    live = _live_runs(header, index)
-    end = max(first + count for first, count in live)
+    end, live_bytes = end_bytes(header, index), CLUSTER_BYTES * (1 + _total(_live_runs(header, index)))
     sealed = _SIGNATURE.seal(_HEADER.pack(*msgspec.structs.astuple(header)))
-    is_loose = bool(index) and end > _LOOSE_RATIO * (1 + _total(live))
-    return Rewrite(_joined(writes), sealed, end * CLUSTER_BYTES, not index, is_loose)
+    return Rewrite(_joined(writes), sealed, end, not index, is_loose=bool(index) and end > _LOOSE_RATIO * live_bytes)
 
 
 class _FreeSpace:

@@ -6,7 +6,7 @@ The locks themselves are on the remote. The `streamer field` commands keep a rec
 import shlex
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from streamer.storage import disk, locks
 EXCLUSIVE_PATH = ".streamer-exclusive"
 """While this file exists, fields must be checked out. It is committed, so the rule reaches every clone."""
 
-_PRIVATE_FOLDER = ".streamer"
+PRIVATE_FOLDER = ".streamer"
 _RECORD = "checkouts.json"
 _PATIENCE_S = 30.0
 
@@ -45,21 +45,34 @@ def is_exclusive(folder: Path) -> bool:
 
 
 def read_record(folder: Path) -> Record:
-    location = folder / _PRIVATE_FOLDER / _RECORD
+    location = folder / PRIVATE_FOLDER / _RECORD
     # It is only a copy of what the remote knows: checking out again restores a missing or damaged one.
     with os_errors(location), suppress(FileNotFoundError, msgspec.DecodeError):
         return msgspec.json.decode(location.read_bytes(), type=Record)
     return Record()
 
 
-def write_record(folder: Path, record: Record) -> None:
+def note(folder: Path, *, holding: Iterable[Cell] = (), dropping: Collection[Cell] = ()) -> None:
+    """Record what a command has checked out or let go of."""
+    record = read_record(folder)
+    kept = record.held.union(holding).difference(dropping)
+    _write_record(folder, Record(kept, record.lost.difference(kept, dropping)))
+
+
+def note_locks(folder: Path, ours: Collection[Cell]) -> None:
+    """Record which locks the remote says that this clone has. Any other that it held is lost."""
+    record = read_record(folder)
+    _write_record(folder, Record(record.held.intersection(ours), record.lost | record.held.difference(ours)))
+
+
+def _write_record(folder: Path, record: Record) -> None:
     if record != read_record(folder):
         disk.write_whole(private_file(folder, _RECORD), msgspec.json.encode(record, order="sorted"))
 
 
 def private_file(folder: Path, name: str) -> Path:
     """A place in the world that git ignores."""
-    private = folder / _PRIVATE_FOLDER
+    private = folder / PRIVATE_FOLDER
     if not (private / ".gitignore").exists():
         disk.make_folder(private)
         disk.write_whole(private / ".gitignore", b"*\n")

@@ -20,7 +20,7 @@ from streamer.errors import LockedError, NotFoundError, StreamerError, passing
 from streamer.formats import chunk_codec, field, frames, history, journal, manifest
 from streamer.formats.field import Frame, LayerChange, Rewrite
 from streamer.maps.edits import EditedStore
-from streamer.maps.field_reader import FieldState, layer_of
+from streamer.maps.field_reader import FieldReader, FieldState, layer_of
 from streamer.maps.field_store import FieldStore
 from streamer.maps.outcomes import checked
 from streamer.model import grid, limits
@@ -38,7 +38,7 @@ class FieldWrite(Struct, frozen=True):
     changes: Mapping[str, LayerChange] = {}
 
 
-def prepare(store: FieldStore, edited: EditedStore, channels: Mapping[str, Channel]) -> dict[Cell, FieldWrite]:
+def prepare(store: FieldReader, edited: EditedStore, channels: Mapping[str, Channel]) -> dict[Cell, FieldWrite]:
     """What the edits would do to each field. Fields that they leave as they were are left out."""
     touched: dict[Cell, dict[Stored, list[Cell]]] = {}
     for name, edits in edited.edits.items():

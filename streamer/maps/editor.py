@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from streamer.errors import InvalidInputError, NotFoundError, StreamerError
 from streamer.formats import built, field, manifest
 from streamer.formats.history import Head, Step, encode_head
-from streamer.maps import checkouts, commits, edits, history
+from streamer.maps import checkouts, commits, edits, history, steps
 from streamer.maps.commits import FieldWrite
 from streamer.maps.field_store import FieldStore
 from streamer.maps.map import Map, sample_origin
@@ -24,7 +24,7 @@ from streamer.vfs import mounts
 from streamer.vfs.files import Files, MountFiles
 from streamer.vfs.folder import Folder
 
-PRIVATE_FOLDER = ".streamer"
+PRIVATE_FOLDER = checkouts.PRIVATE_FOLDER
 
 
 class Editor(Map):
@@ -87,13 +87,11 @@ class Editor(Map):
         Raises `InvalidInputError`, and changes nothing, while there are uncommitted changes or if a block of that
         commit has since been changed from elsewhere.
         """
-        with checkouts.changing_fields(self._location):
-            return self._replay("undo")
+        return self._replay("undo")
 
     def redo(self) -> bool:
         """Make the last undone commit again. False if there is none, as after a new commit. Refuses as `undo` does."""
-        with checkouts.changing_fields(self._location):
-            return self._replay("redo")
+        return self._replay("redo")
 
     def close(self) -> None:
         """Commit, and let the next editor in. To discard the changes instead, call `rollback` first."""
@@ -147,7 +145,7 @@ class Editor(Map):
         return manifest.encode(manifest.make(stored.block_size, [*stored.channels.values(), *new])) if new else None
 
     def _stage_step(self, label: str, writes: Mapping[Cell, FieldWrite], new_manifest: bytes | None) -> Head | None:
-        layers = history.record(self._edited, self._manifest.channels, writes)
+        layers = steps.record(self._edited, self._manifest.channels, writes)
         if layers is None:
             return self._history.stage(None)
         manifests = (self._read_manifest(), new_manifest) if new_manifest else None
@@ -158,14 +156,15 @@ class Editor(Map):
         self._check_open()
         if self._has_changes():
             raise InvalidInputError(f"cannot {verb} while there are uncommitted changes; commit or roll back first")
-        commits.recover(self._folder, self._fields)
-        if (found := self._history.neighbour(forwards=verb == "redo")) is None:
-            return False
-        step, head = found
-        replay = history.Replay(step, verb, self._fields, self._location, self._read_manifest())
-        writes = commits.prepare(self._fields, replay.edited, replay.channels)
-        checkouts.require_checked_out(self._location, writes)
-        self._write(writes, replay.new_manifest, head)
+        with checkouts.changing_fields(self._location):
+            commits.recover(self._folder, self._fields)
+            if (found := self._history.neighbour(forwards=verb == "redo")) is None:
+                return False
+            step, head = found
+            replay = steps.Replay(step, verb, self._fields, self._location, self._read_manifest())
+            writes = commits.prepare(self._fields, replay.edited, replay.channels)
+            checkouts.require_checked_out(self._location, writes)
+            self._write(writes, replay.new_manifest, head)
         self._manifest = self._committed_manifest = replay.manifest
         return True
 
@@ -227,9 +226,6 @@ def _is_stored_alike(ours: Channel, theirs: Channel | None) -> bool:
 
 
 def _lock(location: Path, cleanup: ExitStack) -> Folder:
-    volume = Folder(location)
-    if volume.find(f"{PRIVATE_FOLDER}/.gitignore") is None:
-        volume.write(f"{PRIVATE_FOLDER}/.gitignore", b"*\n")
-    lock = volume.locate(f"{PRIVATE_FOLDER}/editor.lock")
+    lock = checkouts.private_file(location.absolute(), "editor.lock")
     cleanup.enter_context(locks.exclusive(lock, f"{location} is open in another editor"))
-    return volume
+    return Folder(location)

@@ -167,50 +167,6 @@ class EditedStore(Store):
         return edits[cell]
 
 
-def presence(channel: Stored, blocks: Blocks | None) -> Mask:
-    return np.zeros((channel.chunk_blocks,) * 2, bool) if blocks is None else blocks.present
-
-
-def differing(channel: Stored, these: Blocks | None, those: Blocks | None) -> Mask:
-    """The blocks in which two states of a chunk differ. It goes by bits, so NaN equals itself and -0 is not 0."""
-    changed: Mask = presence(channel, these) ^ presence(channel, those)
-    if these is None or those is None:
-        return changed
-    both = these.present & those.present
-    if isinstance(channel, Raster):
-        unequal = (_bytes_of(these.data) != _bytes_of(those.data)).reshape(len(both), channel.samples, len(both), -1)
-        changed[both] = unequal.any(axis=(1, 3))[both]
-        return changed
-    assert these.counts is not None and those.counts is not None
-    changed |= these.counts != those.counts
-    if (alike := ~changed & (these.counts > 0)).any():
-        sizes = these.counts[alike].astype(np.int64) * channel.dtype.itemsize
-        unequal = _record_bytes(these, alike) != _record_bytes(those, alike)
-        changed[alike] = np.logical_or.reduceat(unequal, np.cumsum(sizes) - sizes)
-    return changed
-
-
-def only(blocks: Blocks | None, wanted: Mask) -> Blocks | None:
-    """The chunk less all other blocks, to be encoded. None if that leaves nothing."""
-    if blocks is None or not (present := blocks.present & wanted).any():
-        return None
-    if blocks.counts is None:
-        return Blocks(present, blocks.data)
-    return Blocks(present, _record_bytes(blocks, present).view(blocks.data.dtype), blocks.counts * present)
-
-
-def _record_bytes(blocks: Blocks, wanted: Mask) -> Array:
-    """Picked out as bytes, because numpy does not copy the padding of structured records."""
-    assert blocks.counts is not None
-    sizes = blocks.counts.ravel().astype(np.int64) * blocks.data.itemsize
-    picked: Array = _bytes_of(blocks.data)[np.repeat(wanted.ravel(), sizes)]
-    return picked
-
-
-def _bytes_of(array: Array) -> Array:
-    return np.frombuffer(array.tobytes(), np.uint8)
-
-
 def _by_sample(blocks: Mask, samples: int) -> Mask:
     return blocks.repeat(samples, axis=0).repeat(samples, axis=1)
 

@@ -174,8 +174,9 @@ def layer_of(state: FieldState | StreamerError, channel: Stored) -> Layer | None
     if layer is None:
         return None
     check_layout(layer.layout, channel, state.name)
-    if not 0 <= min(layer.chunks, default=0) <= max(layer.chunks, default=0) < field_chunks(channel) ** 2:
-        raise CorruptDataError(f"{state.name}: the index is damaged: it names a chunk outside the field")
+    written = grid.split_squares(layer.mask(), channel.chunk_blocks).any(axis=(2, 3))
+    if np.flatnonzero(written).tolist() != sorted(layer.chunks):
+        raise CorruptDataError(f"{state.name}: the index is damaged: its chunks are not those of its written blocks")
     return layer
 
 

@@ -1,8 +1,4 @@
-"""Undo and redo.
-
-A *step* holds the blocks that one commit changed, as they were before it and after. Undoing is an ordinary commit of
-the one side, allowed only while the map still holds the other. Comparing blocks, not files, is what lets the history
-outlive a git pull, and what stops it from writing over one.
+"""The undo history on disk. `steps.py` says what a step holds.
 
 Steps are numbered files that never change. The *head* says which of them count, and it changes inside the map's own
 commit, under the same journal, so no crash can part the two. A new step's number may still belong to a step that
@@ -11,26 +7,16 @@ them in memory: a commit costs the same however many there are.
 """
 
 import itertools
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from streamer.errors import CorruptDataError, InvalidInputError, NotFoundError, os_errors
-from streamer.formats import field, history, manifest
-from streamer.formats.field import LayerChange
-from streamer.formats.history import Head, Layer, Side, Step
-from streamer.maps import commits, edits
-from streamer.maps.commits import FieldWrite
-from streamer.maps.edits import Edit, EditedStore
-from streamer.maps.outcomes import checked
-from streamer.maps.store import Store
-from streamer.model import grid, limits
-from streamer.model.channels import Channel, Scene, Stored, field_chunks, find_stored
-from streamer.model.chunks import Blocks
-from streamer.model.grid import FIELD_BLOCKS, Cell, Mask
+from streamer.formats import history
+from streamer.formats.history import Head, Step
+from streamer.maps import commits
+from streamer.model import limits
 from streamer.storage import disk
 
 LIMIT_BYTES = 256 * limits.MIB
@@ -121,104 +107,3 @@ class History:
 
     def _staged(self, serial: int) -> Path:
         return self._folder / f"{serial}{history.STAGED_SUFFIX}"
-
-
-def record(
-    edited: EditedStore, channels: Mapping[str, Channel], writes: Mapping[Cell, FieldWrite]
-) -> dict[str, Layer] | None:
-    """The blocks that these writes change. None if they replace a damaged chunk, which nothing can bring back."""
-    layers: dict[str, Layer] = {}
-    for cell, write in writes.items():
-        for name, change in write.changes.items():
-            layer = layers.setdefault(name, Layer(change.layout, {}, {}))
-            try:
-                _record_field(layer, edited, find_stored(channels, name), cell, change)
-            except CorruptDataError:
-                return None
-    return {name: layer for name, layer in layers.items() if layer.before or layer.after}
-
-
-def _record_field(layer: Layer, edited: EditedStore, channel: Stored, cell: Cell, change: LayerChange) -> None:
-    side, masks = field_chunks(channel), grid.split_squares(change.mask, channel.chunk_blocks)
-    frames = {(cell[0] * side + n % side, cell[1] * side + n // side): frame for n, frame in change.frames.items()}
-    stored = checked(edited.base.load(channel, list(frames)))
-    before: dict[Cell, Blocks] = {}
-    after: dict[Cell, Blocks] = {}
-    for (cx, cz), frame in frames.items():
-        if (old := stored.get((cx, cz))) is not None:
-            new = edited.edits[channel.name][cx, cz].over(old)
-            changed = edits.differing(channel, old, new)
-            for kept, blocks in ((before, old), (after, new)):
-                if (part := edits.only(blocks, changed)) is not None:
-                    kept[cx, cz] = part
-        elif frame is not None:
-            # On empty ground the change is the whole chunk, so an import compresses nothing twice.
-            layer.after[cx, cz] = Side(field.encode_mask(masks[cz % side, cx % side]), frame.plain_bytes, frame.data)
-    layer.before.update(history.encode_sides(channel, before))
-    layer.after.update(history.encode_sides(channel, after))
-
-
-class Replay:
-    """What takes a map from a step's `before` to its `after`. Refuses if that would lose a change from elsewhere."""
-
-    def __init__(self, step: Step, verb: str, store: Store, world: Path, current_manifest: bytes) -> None:
-        self._world = world
-        self._action = f'{verb} "{step.label}"' if step.label else verb
-        current = self._decode(current_manifest)
-        self.new_manifest = self._new_manifest(*step.manifests, current_manifest) if step.manifests else None
-        self.manifest = self._decode(self.new_manifest) if self.new_manifest else current
-        self.channels = {**current.channels, **self.manifest.channels}
-        """Those that are coming or going too."""
-        self.edited = EditedStore(store)
-        for name, layer in step.layers.items():
-            channel = self.channels.get(name)
-            if channel is None or isinstance(channel, Scene) or manifest.layout_of(channel) != layer.layout:
-                raise self._refusal(f'channel "{name}"')
-            for chunks in grid.by_square(layer.before | layer.after, field_chunks(channel)).values():
-                self._edit_field(channel, layer, chunks)
-        for name, channel in current.channels.items():
-            if name not in self.manifest.channels and not isinstance(channel, Scene):
-                # A channel that goes must be left empty: any other block in it is someone else's.
-                for cell, contents in checked(self.edited.contents(channel, None)).items():
-                    self._refuse_any(channel, cell, contents.blocks)
-
-    def _new_manifest(self, before: bytes, after: bytes, current: bytes) -> bytes:
-        if current == before:
-            return after
-        # Someone has changed the file. Their changes stay, unless they are to this step's own channels.
-        now = self._decode(current)
-        old, new, channels = self._decode(before).channels, self._decode(after).channels, dict(now.channels)
-        for name in [name for name in (*old, *new) if (name in old) != (name in new)]:
-            if channels.pop(name, None) != old.get(name):
-                raise self._refusal(f'channel "{name}"')
-            if name in new:
-                channels[name] = new[name]
-        return manifest.encode(manifest.make(now.block_size, channels.values()))
-
-    def _edit_field(self, channel: Stored, layer: Layer, chunks: list[Cell]) -> None:
-        stored = checked(self.edited.base.load(channel, chunks))
-        before, after = (
-            history.decode_sides(channel, {cell: sides[cell] for cell in chunks if cell in sides})
-            for sides in (layer.before, layer.after)
-        )
-        for cell in chunks:
-            expected, wanted = before.get(cell), after.get(cell)
-            changed = edits.presence(channel, expected) | edits.presence(channel, wanted)
-            self._refuse_any(channel, cell, changed & edits.differing(channel, stored.get(cell), expected))
-            self.edited.edits.setdefault(channel.name, {})[cell] = Edit.setting(channel, changed, wanted)
-
-    def _refuse_any(self, channel: Stored, square: Cell, foreign: Mask) -> None:
-        if foreign.any():
-            row, column = np.argwhere(foreign)[0].tolist()
-            bx, bz = square[0] * len(foreign) + column, square[1] * len(foreign) + row
-            path = field.path_of((bx // FIELD_BLOCKS, bz // FIELD_BLOCKS))
-            raise self._refusal(f'block ({bx}, {bz}) of "{channel.name}" in {path}')
-
-    def _refusal(self, what: str) -> InvalidInputError:
-        return InvalidInputError(
-            f"{self._world}: cannot {self._action}: {what} has since been changed from elsewhere, as by a git pull, "
-            "and that change would be lost"
-        )
-
-    def _decode(self, data: bytes) -> manifest.Manifest:
-        return manifest.decode(data, f"{self._world}: {manifest.PATH}")

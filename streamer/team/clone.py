@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from streamer.errors import LockedError, os_errors
+from streamer.errors import CorruptDataError, LockedError, os_errors
 from streamer.formats import field, journal, manifest
 from streamer.maps import checkouts, editor
 from streamer.model.grid import Cell
@@ -99,8 +99,50 @@ class Clone:
         self.git.fetch(branch.remote, f"+{ref}:{branch.tracking_ref}")
         return self.git.commit_named(branch.tracking_ref)
 
+    def shared_commit(self, latest: str | None) -> str | None:
+        """The newest commit that both this branch and `latest` have."""
+        head = self.head()
+        return self.git.ask("merge-base", head, latest) if head and latest else None
+
+    def uncommitted_fields(self) -> set[Cell]:
+        return self.fields_among(self.git.uncommitted())
+
+    def unpushed_fields(self, branch: Branch) -> set[Cell]:
+        """The fields changed by commits that were made here with git."""
+        shared = self.shared_commit(self.git.commit_named(branch.tracking_ref))
+        return self.fields_among(self.git.changes(shared, self.head()))
+
     def read(self, paths: Iterable[str]) -> dict[str, bytes]:
         """Files as they all were between two of the editor's commits. A missing one is empty."""
+        return {path: self._contents(path, data) for path, data in self._read_still(paths).items()}
+
+    def rewrite(self, path: str, change: Callable[[bytes], bytes]) -> None:
+        self._replace(path, lambda data: change(self._contents(path, data)))
+
+    def put(self, path: str, data: bytes) -> None:
+        self._replace(path, lambda _: data)
+
+    def _branch_name(self) -> str | None:
+        ref = self.git.ask("symbolic-ref", "--quiet", "HEAD")
+        return ref and ref.removeprefix("refs/heads/")
+
+    def _contents(self, path: str, data: bytes | None) -> bytes:
+        if data == b"" and self.owns(path):  # Or it would pass for a file that was removed on purpose.
+            raise CorruptDataError(f"{self.git.folder / path} is damaged: it is empty")
+        return data or b""
+
+    def _replace(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
+        """Replace a file whole. Git would remove it and then fill it, and a running game could see either."""
+        while True:
+            before = self._read_still([path])
+            after = change(before[path]) or None
+            with checkouts.changing_fields(self.folder):
+                if self._is_still(before):
+                    if after != before[path]:
+                        self._write(path, after)
+                    return
+
+    def _read_still(self, paths: Iterable[str]) -> dict[str, bytes | None]:
         deadline = time.monotonic() + PATIENCE_S
         files = {path: self._read(path) for path in paths}
         while not self._is_still(files):
@@ -108,25 +150,7 @@ class Clone:
             files = {path: self._read(path) for path in files}
         return files
 
-    def rewrite(self, path: str, change: Callable[[bytes], bytes]) -> None:
-        """Replace a file whole. Git would remove it and then fill it, and a running game could see either."""
-        while True:
-            before = self.read([path])
-            after = change(before[path])
-            with checkouts.changing_fields(self.folder):
-                if self._is_still(before):
-                    if after != before[path]:
-                        self._write(path, after)
-                    return
-
-    def put(self, path: str, data: bytes) -> None:
-        self.rewrite(path, lambda _: data)
-
-    def _branch_name(self) -> str | None:
-        ref = self.git.ask("symbolic-ref", "--quiet", "HEAD")
-        return ref and ref.removeprefix("refs/heads/")
-
-    def _is_still(self, files: dict[str, bytes]) -> bool:
+    def _is_still(self, files: dict[str, bytes | None]) -> bool:
         """Bytes that are the same before and after a moment with no journal are the bytes of that moment."""
         is_committing = (self.folder / journal.PATH).exists()
         return not is_committing and all(self._read(path) == data for path, data in files.items())
@@ -139,13 +163,13 @@ class Clone:
             with suppress(LockedError):  # If no editor is alive the commit never will end, and opening one undoes it.
                 editor.edit(self.folder).close()
 
-    def _read(self, path: str) -> bytes:
+    def _read(self, path: str) -> bytes | None:
         location = self.git.folder / path
         with os_errors(location), suppress(FileNotFoundError):
             return location.read_bytes()
-        return b""
+        return None
 
-    def _write(self, path: str, data: bytes) -> None:
+    def _write(self, path: str, data: bytes | None) -> None:
         location = self.git.folder / path
         if data:
             disk.make_folder(location.parent)

@@ -79,6 +79,4 @@ def _read(location: Path) -> bytes:
 
 def _blank(cell: Cell) -> bytes:
     """A driver cannot remove its file, and a file of no bytes would read as damage."""
-    rewrite = field.rewrite(cell, None, {}, {})
-    ((offset, index),) = rewrite.writes
-    return rewrite.header.ljust(offset, b"\0") + index
+    return field.rewrite(cell, None, {}, {}).applied_to(b"")

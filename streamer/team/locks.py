@@ -59,9 +59,7 @@ class Locks:
             if cell := field.field_named(f"{name}.field"):
                 is_ours = f"Clone: {self._clone_id}" in body and email == self._email
                 locks[cell] = Lock(cell, oid, email, since, is_ours)
-        record, ours = checkouts.read_record(self._clone.folder), set(held(locks))
-        lost = record.lost | record.held - ours
-        checkouts.write_record(self._clone.folder, checkouts.Record(record.held & ours, lost))
+        checkouts.note_locks(self._clone.folder, held(locks))
         return locks
 
     def take(self, cells: Collection[Cell]) -> list[Lock]:

@@ -1,17 +1,12 @@
 """Three-way merges of a world's own files: a field block by block, and world.json channel by channel."""
 
-import numpy as np
-import zstandard
 from msgspec import Struct
 
 from streamer.errors import StreamerError
-from streamer.formats import chunk_codec, field, manifest
-from streamer.formats.field import Frame, LayerChange
+from streamer.formats import manifest
+from streamer.maps import commits
 from streamer.maps.edits import EditedStore
-from streamer.maps.outcomes import checked
-from streamer.model import grid, limits
-from streamer.model.channels import Stored, check_bytes, field_chunks
-from streamer.model.grid import FIELD_BLOCKS, Array
+from streamer.model.grid import Array
 from streamer.team import versions
 from streamer.team.versions import Address, Version
 
@@ -53,7 +48,7 @@ def merge_field(path: str, base_data: bytes, our_data: bytes, their_data: bytes)
     shared = our_blocks.keys() & their_blocks.keys()
     conflicts = sorted(each for each in shared if not versions.same_block(our_blocks[each], their_blocks[each]))
     taken = {address: block for address, block in their_blocks.items() if address not in shared}
-    return Merged(_with_blocks(ours, theirs, taken) if taken else our_data, conflicts)
+    return Merged(_with_blocks(ours, theirs, taken), conflicts)
 
 
 def _with_blocks(ours: Version, theirs: Version, blocks: dict[Address, Array | None]) -> bytes:
@@ -63,32 +58,10 @@ def _with_blocks(ours: Version, theirs: Version, blocks: dict[Address, Array | N
     edited = EditedStore(ours)
     for address, block in blocks.items():
         edited.write_block(channels[address.channel], address.bx, address.bz, block)
-    changes = {name: _layer_change(ours, edited, channel) for name, channel in channels.items()}
-    rewrite = field.rewrite(ours.cell, ours.header, ours.layers, changes)
-    if rewrite.is_empty:
-        return b""
-    data = bytearray(ours.data[: rewrite.end_bytes].ljust(rewrite.end_bytes, b"\0"))
-    for offset, piece in [*rewrite.writes, (0, rewrite.header)]:
-        data[offset : offset + len(piece)] = piece
-    return bytes(data)
-
-
-def _layer_change(ours: Version, edited: EditedStore, channel: Stored) -> LayerChange:
-    layer = ours.layers.get(channel.name)
-    mask = layer.mask() if layer else np.zeros((FIELD_BLOCKS, FIELD_BLOCKS), bool)
-    masks, side = grid.split_squares(mask, channel.chunk_blocks), field_chunks(channel)
-    touched = list(edited.edits[channel.name])
-    after, compressor = checked(edited.load(channel, touched)), zstandard.ZstdCompressor()
-    frames: dict[int, Frame | None] = {}
-    for cx, cz in touched:
-        column, row = cx % side, cz % side
-        frames[row * side + column], masks[row, column] = None, False
-        if (chunk := after.get((cx, cz))) is not None:
-            (plain,) = chunk_codec.encode(channel, [chunk])
-            check_bytes(f'chunk ({cx}, {cz}) of "{channel.name}"', len(plain), limits.CHUNK_BYTES)
-            frames[row * side + column] = Frame(compressor.compress(plain), len(plain))
-            masks[row, column] = chunk.present
-    return LayerChange(manifest.layout_of(channel), mask, frames)
+    write = commits.prepare(ours, edited, channels).get(ours.cell)
+    if write is None:
+        return ours.data
+    return b"" if write.rewrite.is_empty else write.rewrite.applied_to(ours.data)
 
 
 def _merge_manifest(path: str, base_data: bytes, our_data: bytes, their_data: bytes) -> bytes:

@@ -7,10 +7,12 @@ are merged in the object store first. Only if that succeeds does the working tre
 from collections.abc import Mapping
 from functools import partial
 
-from streamer.team import merging, setup
+from streamer.team import merging, setup, versions
 from streamer.team.clone import Clone
 from streamer.team.git import Changes, Entry, GitError
 from streamer.team.merging import ConflictError
+
+MERGE_BY_HAND = "commit your work with git, run `git pull --no-rebase` and resolve the conflict"
 
 
 def merged_tree(clone: Clone, ours: str, theirs: str) -> str:
@@ -19,7 +21,7 @@ def merged_tree(clone: Clone, ours: str, theirs: str) -> str:
     if git.ask("merge-base", ours, theirs) is None:
         raise GitError(f"{clone.folder}: this branch and the remote's have no commit in common")
     tree, conflicts = git.merge_trees(ours, theirs, skipping_driver=setup.DRIVER)
-    if foreign := [path for path in conflicts if not clone.owns(path)]:
+    if foreign := [path for path in conflicts if path != clone.manifest_path and not versions.is_field(path)]:
         raise ConflictError(f"both sides changed {', '.join(foreign)}")
     files = {path: merging.merge_file(path, *map(git.contents, stages)) for path, stages in conflicts.items()}
     return git.tree_with(tree, stored(clone, files))
@@ -72,7 +74,7 @@ def adopt(clone: Clone, head: str | None, commit: str, changes: Changes) -> None
 def stored(clone: Clone, files: Mapping[str, bytes]) -> Changes:
     """Put files into the object store: fields to the byte, and text with the line endings that git wants."""
     return {
-        path: clone.git.store(data, as_path=None if clone.field_at(path) else path) if data else None
+        path: clone.git.store(data, as_path=None if versions.is_field(path) else path) if data else None
         for path, data in files.items()
     }
 

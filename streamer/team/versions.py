@@ -44,7 +44,8 @@ class Version(FieldReader):
         super().__init__(name)
         self.cell, self.data, self.name = cell, data, name
         state = checked(self.states([cell])).get(cell)
-        self.header = state.header if state else None
+        if state and field.end_bytes(state.header, state.index) > len(data):
+            raise CorruptDataError(f"{name} is damaged: the file ends too early")
         self.layers = state.index if state else {}
 
     def channel(self, name: str) -> Stored:
@@ -135,6 +136,12 @@ def summary(addresses: Sequence[Address]) -> str:
     listed = ", ".join(f'"{channel}" {" ".join(blocks)}' for channel, blocks in places.items())
     rest = f" and {len(addresses) - _NAMED_BLOCKS:,} more" if len(addresses) > _NAMED_BLOCKS else ""
     return f"{len(addresses):,} block{'s' * (len(addresses) != 1)}: {listed}{rest}"
+
+
+def is_field(path: str) -> bool:
+    """Of any world: a repository may hold several."""
+    folder, _, name = path.rpartition("/")
+    return folder.rpartition("/")[2] == field.FOLDER and field.field_named(name) is not None
 
 
 def cell_of(path: str) -> Cell:

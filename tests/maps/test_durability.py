@@ -10,6 +10,7 @@ import pytest
 
 import streamer
 from streamer import Raster, Records
+from streamer.formats import field, manifest
 from tests import crashes, power, worlds
 
 FIELD = 64
@@ -171,16 +172,16 @@ def test_a_flip_of_any_byte_gives_the_right_data_or_an_error(original):
         editor.delete_block("things", 9, 9)
     right, errors = observe(original), 0
     # In place, because some file systems flush a file that is truncated and written again.
-    with (original / "fields" / "0_0.field").open("r+b", buffering=0) as field:
-        for offset, byte in enumerate(field.read()):
-            field.seek(offset)
-            field.write(bytes([byte ^ 0x5A]))
+    with (original / "fields" / "0_0.field").open("r+b", buffering=0) as file:
+        for offset, byte in enumerate(file.read()):
+            file.seek(offset)
+            file.write(bytes([byte ^ 0x5A]))
             try:
                 assert observe(original) == right
             except streamer.CorruptDataError as error:
                 errors += "0_0.field" in str(error)
-            field.seek(offset)
-            field.write(bytes([byte]))
+            file.seek(offset)
+            file.write(bytes([byte]))
     assert errors > 1000
 
 
@@ -211,3 +212,33 @@ def test_it_all_works_as_on_windows(trial, like_windows):
         change(trial.original)
         assert opened.read_block("new", 0, 0).tobytes() == b"new"
     assert observe(trial.original) == trial.new
+
+
+def test_swapped_chunks_are_refused(tmp_path):
+    with streamer.create(tmp_path, [Records("b", "u1", chunk_blocks=1)]) as editor:
+        editor.write_block("b", 0, 0, b"left")
+        editor.write_block("b", 1, 0, b"rite")
+    data, size = (location := tmp_path / "fields/0_0.field").read_bytes(), field.CLUSTER_BYTES
+    location.write_bytes(data[:size] + data[2 * size : 3 * size] + data[size : 2 * size] + data[3 * size :])
+    with streamer.open_map(tmp_path) as opened, pytest.raises(streamer.CorruptDataError, match=r"chunk \(1, 0\)"):
+        opened.read_block("b", 1, 0)
+
+
+@pytest.mark.parametrize("chunks", [[1], [0, 1], [0, 64]])
+def test_an_index_whose_chunks_are_not_those_of_its_blocks_is_damage(tmp_path, chunks):
+    streamer.create(tmp_path, [channel := Records("b", "u1")]).close()
+    mask = np.zeros((FIELD, FIELD), bool)
+    mask[0, 0] = True
+    change = field.LayerChange(manifest.layout_of(channel), mask, dict.fromkeys(chunks, field.Frame(b"x", 1)))
+    worlds.write_files(tmp_path, {"fields/0_0.field": field.rewrite((0, 0), None, {}, {"b": change}).applied_to(b"")})
+    with streamer.open_map(tmp_path) as opened, pytest.raises(streamer.CorruptDataError, match="index"):
+        opened.read_block("b", 0, 0)
+
+
+def test_the_last_generation_of_a_field_is_followed_by_another(tmp_path):
+    streamer.create(tmp_path, [Records("b", "u1")]).close()
+    last = field.rewrite((0, 0), field.Header(0, 0, 2**64 - 2, 1, 1, 0), {}, {}).applied_to(b"")
+    with streamer.edit(worlds.write_files(tmp_path, {"fields/0_0.field": last})) as editor:
+        editor.write_block("b", 0, 0, b"more")
+        editor.commit()
+        assert editor.read_block("b", 0, 0).tobytes() == b"more"

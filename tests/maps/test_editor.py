@@ -330,3 +330,35 @@ def test_a_world_from_a_later_release_says_so(tmp_path):
     worlds.write_files(tmp_path, {"world.json": {"format": 2, "planets": []}})
     with pytest.raises(InvalidInputError, match="upgrade"):
         streamer.open_map(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [">c8", ">U2", "V3", "m8[ms]", [(("title", "a"), ">i4")], [("a", [("x", "u1")], (2,)), ("é b", "f2", (2, 2))]],
+    ids=str,
+)
+def test_records_of_any_dtype_come_back_from_a_folder_and_a_pack(tmp_path, dtype):
+    name, records = "../CON\0😀", np.frombuffer(b"\0\0\0A" * 3 * np.dtype(dtype).itemsize, dtype)
+    with streamer.create(str(tmp_path / "w"), [Records(name, dtype)]) as editor:
+        editor.write_block(name, -1, -65, records[::2])
+        editor.write_block(name, -2, -65, records[:0])
+    streamer.build(str(tmp_path / "w"), str(tmp_path / "w.pak"))
+    for source in ("w", "w.pak"):
+        with streamer.open_map(str(tmp_path / source)) as opened:
+            full, empty, absent = (opened.read_block(name, bx, -65) for bx in (-1, -2, -3))
+            assert (full.dtype, full.tobytes(), len(empty), absent) == (records.dtype, records[::2].tobytes(), 0, None)
+
+
+def test_a_closed_editor_says_so_and_touches_nothing(tmp_path):
+    (editor := streamer.create(tmp_path / "w", [Raster("h", "u1")])).close()
+    shutil.rmtree(tmp_path / "w")
+    editor.close()
+    for call in (editor.undo, editor.redo, editor.commit, lambda: editor.extent("h")):
+        with pytest.raises(InvalidInputError, match="closed"):
+            call()
+    assert not (tmp_path / "w").exists()
+
+
+def test_an_empty_rectangle_reads_and_writes_nothing(editor):
+    editor.write_samples("h", -5, 1, np.zeros((3, 0)))
+    assert editor.extent("h") is None and editor.read_samples("h", -5, 1, 0, 3).shape == (3, 0) and not editor.undo()

@@ -83,6 +83,19 @@ def test_a_lock_belongs_to_one_world_in_one_clone(hub, artist, command):
     assert hub.locked() == ["0_0", "0_0"]
 
 
+def test_the_fields_of_another_world_in_the_repository_merge_too(artist, command):
+    other = Member(artist.root, command, "other")
+    streamer.create(other.world, CHANNELS).close()
+    other.paint(2, (0, 0))
+    other.commit(push=True)
+    artist.git("reset", "--hard", "HEAD~")
+    streamer.create(other.world, CHANNELS).close()
+    other.paint(3, (1, 0))
+    other.commit()
+    artist.field("checkout", "0,0")
+    assert other.heights((0, 0), (1, 0)) == [2, 3]
+
+
 def test_checkout_carries_local_work_onto_the_latest(artist, designer):
     designer.paint(2, (0, 0))
     (designer.root / "notes.txt").write_text("second\n")
@@ -244,6 +257,8 @@ def test_a_damaged_field_is_not_checked_in_and_can_be_reverted(artist):
     artist.field("checkout", "0,0")
     worlds.flip(artist.world / "fields/0_0.field", field.CLUSTER_BYTES + 9)
     assert "damaged" in artist.field("checkin", "-m", "Hill", fails=True)
+    (artist.world / "fields/0_0.field").write_bytes(b"")
+    assert "it is empty" in artist.field("checkin", "-m", "Hill", fails=True)
     artist.field("revert", "0,0")
     assert artist.heights((1, 0)) == [1]
 

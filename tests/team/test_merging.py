@@ -4,11 +4,13 @@ import os
 import random
 import shutil
 
+import msgspec
 import numpy as np
 import pytest
 
 import streamer
-from streamer.team import drivers, merging
+from streamer.formats import field
+from streamer.team import drivers, merging, versions
 from tests import worlds
 from tests.team.conftest import CHANNELS, PLACE
 
@@ -125,3 +127,14 @@ def test_a_diff_survives_removal_and_damage(artist):
     worlds.flip(location, 20)
     assert "damaged" in "".join(drivers.diff(arguments))
     assert "damaged" in "".join(drivers.listing(location))
+
+
+def test_a_field_that_names_clusters_past_its_end_is_not_merged(tmp_path):
+    ours, theirs = (edited(tmp_path / name, b"", {address: 2}) for name, address in zip("ab", ADDRESSES, strict=False))
+    header = field.decode_header(ours[: field.HEADER_BYTES], (-1, 0), PATH)
+    index = versions.Version((-1, 0), ours, PATH).layers
+    ((number, extent),) = index["height"].chunks.items()
+    index["height"].chunks[number] = msgspec.structs.replace(extent, runs=((10**4, 1),))
+    forged = field.rewrite((-1, 0), header, index, {}).applied_to(ours)[:5000]
+    with pytest.raises(streamer.CorruptDataError, match=r"\(ours\) is damaged: the file ends too early"):
+        merging.merge_field(PATH, b"", forged, theirs)
