@@ -1,5 +1,6 @@
 """Files written by earlier releases. They are never regenerated: each must open, whole, for ever."""
 
+import hashlib
 import shutil
 from pathlib import Path
 
@@ -61,3 +62,18 @@ def test_a_saved_game_opens(play, tmp_path):
     assert game.shown[streamer.ChunkKey("height", 0, 0)].value[1, :2].tolist() == [7, 500]
     assert plants.block(3, 1) is None and plants.block(5, 1).tolist() == [(1, 2, 3)]
     assert (table.node.position, table.node.rotation) == ((20, 0, 20), (0, 90, 0)) and "flag" in game.names()
+
+
+def tile_samples():
+    """Four fields: labels, a smooth steep bowl, rough cliffs, and gentle hills with one spike."""
+    z, x = np.mgrid[:64, :64]
+    noise = np.frombuffer(hashlib.shake_128().digest(2 * 64 * 64), "<u2").reshape(64, 64).astype(int)
+    hills = (noise % 61 - 30).cumsum(axis=0) + (noise[:, :1] % 21 - 10).cumsum(axis=0) + 9000 * (x * z == 49)
+    cliffs = (noise[:, :1] % 3001).cumsum(axis=0) + (noise[:1] % 3001).cumsum(axis=1) + noise % 256
+    return np.hstack([noise % 3 * 1000, 3 * x * x + 7 * z * z + x * z, cliffs, hills]).astype("i2")
+
+
+def test_a_built_tile_opens_in_every_mode():
+    with streamer.open_map(GOLDEN / "tiles-1.pak") as opened, streamer.Pack.open(GOLDEN / "tiles-1.pak") as pack:
+        assert np.array_equal(opened.read_samples("h", 0, 0, 256, 64), tile_samples())
+        assert [pack.read(name)[0] for name in sorted(pack.names()) if name.count("_") == 5] == [0, 1, 2, 3]

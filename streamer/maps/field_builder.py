@@ -18,6 +18,7 @@ from streamer.storage import disk
 from streamer.storage.blobs import Blob
 
 _LEVELS = (1, 9)
+_PRICE_OF_SPEED = 1.15  # How much larger a tile may be for being quicker to decode.
 
 
 class Job(Struct, frozen=True):
@@ -53,10 +54,14 @@ def build_field(job: Job) -> list[tuple[str, Packed]]:
         layer = head[channel.name] = _layer(channel, contents)
         for tile in sorted(built.tiles_in(contents.chunk_bytes, layer.tile_chunks), key=grid.hilbert_index):
             cx, cz = (job.cell[axis] * field_chunks(channel) + tile[axis] * layer.tile_chunks for axis in (0, 1))
-            forms = map(packer.pack, _encodings(store, channel, cx, cz, layer.tile_chunks))
-            smallest = min(forms, key=lambda packed: sum(map(len, packed.segments)))
-            entries.append((built.tile_path(job.cell, channel.name, tile), smallest))
+            forms = list(map(packer.pack, _encodings(store, channel, cx, cz, layer.tile_chunks)))
+            entries.append((built.tile_path(job.cell, channel.name, tile), _best(forms)))
     return [(built.head_path(job.cell), packer.pack(built.encode_head(head))), *entries] if head else []
+
+
+def _best(quickest_first: list[Packed]) -> Packed:
+    sizes = [sum(map(len, packed.segments)) for packed in quickest_first]
+    return next(each for each, size in zip(quickest_first, sizes, strict=True) if size <= _PRICE_OF_SPEED * min(sizes))
 
 
 def _layer(channel: Stored, contents: Contents) -> BuiltLayer:
