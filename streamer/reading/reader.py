@@ -2,9 +2,9 @@
 
 import itertools
 import os
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -37,6 +37,7 @@ from streamer.reading.downloads import Downloads
 from streamer.reading.listings import NOWHERE
 from streamer.reading.map_source import MapSource
 from streamer.reading.scene_source import AssetNames, SceneSource
+from streamer.reading.turns import Turns
 from streamer.reading.upkeep import Upkeep
 from streamer.reading.watching import Watcher
 from streamer.vfs import mounts
@@ -44,7 +45,6 @@ from streamer.vfs.files import Files
 from streamer.vfs.web_volumes import WebFolder
 
 SCENE_CHANNEL = "scene"
-_TURN_S = 0.25
 _LARGE_SCENE_BYTES = limits.MIB
 
 
@@ -85,7 +85,8 @@ def open_reader(
 ) -> "LocalReader":
     """`pause` is called between steps, and may hold them back."""
     files = Files(mounts.mounted(source, cleanup, order.key, web or order.web()), pause)
-    reader = LocalReader(files, None if order.scene is None else Scene(SCENE_CHANNEL, order.scene))
+    scene = None if order.scene is None else Scene(SCENE_CHANNEL, order.scene)
+    reader = LocalReader(files, scene, cleanup.enter_context(closing(Turns())))
     if order.compact:
         cleanup.callback(Upkeep(files, pause).close)
     if order.watch:
@@ -114,9 +115,9 @@ def read_file(reader: Reader, path: str) -> bytes:
 
 
 class LocalReader:
-    def __init__(self, files: Files, scene: Scene | None) -> None:
+    def __init__(self, files: Files, scene: Scene | None, turns: Turns | None = None) -> None:
         self.files = files
-        self._turn = threading.Lock()
+        self._turns = turns
         store = MountedStore(files)
         self.manifest = store.require_manifest() if scene is None else _with_scene(store.manifest(), scene)
         self.link = _link_to(files)
@@ -141,18 +142,16 @@ class LocalReader:
     def answer(self, keys: Sequence[Key]) -> Sequence[Answer]:
         if self._watcher is not None and keys == [WatchKey()]:
             return [self._watcher.next_notice()]
-        # Threads that trade the GIL at every system call take over twice the time of the same work done in turn.
-        # The turn is only a courtesy, so that a read that hangs holds up no other.
-        has_turn = not self.files.is_remote() and self._turn.acquire(timeout=_TURN_S)
-        try:
-            self.files.pause()
-            return answer_by_kind(keys, self._answer_alike)
-        finally:
-            if has_turn:
-                self._turn.release()
+        if self._turns is None or self.files.is_remote():
+            return self._answer_now(keys)
+        return self._turns.take(partial(self._answer_now, keys))
 
     def counts(self) -> tuple[int, int]:
         return self.files.reads, self.files.bytes_read
+
+    def _answer_now(self, keys: Sequence[Key]) -> Sequence[Answer]:
+        self.files.pause()
+        return answer_by_kind(keys, self._answer_alike)
 
     def _answer_alike(self, keys: list[Any]) -> Sequence[Answer]:
         match keys[0]:
