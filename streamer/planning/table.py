@@ -205,13 +205,14 @@ class Table:
         return used
 
     def _grow(self) -> None:
-        """A little at a time, to stay within a frame, into zeros that cost no memory until they are touched."""
+        """A little at a time, to stay within a frame, into room that costs no memory until it is touched."""
         old = len(self.keys)
         extra = _GROWTH_SLOTS
         for name, column in self._room.items():
             if len(column) < old + extra:
-                self._room[name] = np.zeros(max(8 * old, _FIRST_ROOM_SLOTS), column.dtype)
+                self._room[name] = np.empty(max(8 * old, _FIRST_ROOM_SLOTS), column.dtype)
                 self._room[name][:old] = column[:old]
+            self._room[name][old : old + extra] = 0
             setattr(self, name, self._room[name][: old + extra])
         for objects in (self.keys, self.labels, self.contents, self.values, self.homes):
             objects += [None] * extra
