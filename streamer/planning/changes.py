@@ -12,7 +12,7 @@ from streamer.model.grid import Array
 from streamer.planning.handover import Handover
 from streamer.planning.plan import Plan
 from streamer.planning.requests import Key
-from streamer.planning.table import ASSET, LOADED, NODE, NOTHING, SILENT, counted
+from streamer.planning.table import ASSET, LOADED, NODE, NOTHING, READY, SILENT, counted
 
 
 class Replacement(Struct, frozen=True):
@@ -58,6 +58,13 @@ class Changes:
         """It has recovered or has a new revision, so its nodes change."""
         table = self._table
         self._nodes += np.flatnonzero((table.asset == slot) & (table.told == LOADED)).tolist()
+
+    def is_one_coming(self) -> bool:
+        """A chunk that was broken and has changed is read again like any other, though its window stays ready."""
+        table = self._table
+        broken = np.array(list(table.errors.keys() - table.attempts.keys()), np.intp)
+        is_due = (table.wants[broken] > 0) & (table.keeps[broken] > 0) & ~table.refused[broken]
+        return self.is_expected or bool((table.stage[broken[is_due]] < READY).any())
 
     def may_have_one(self) -> bool:
         return bool(self._offers or self._nodes or self._held_up or self._table.changed_nodes)
@@ -116,7 +123,7 @@ class Changes:
             table.changed_nodes = []
         if self._held_up and not self._nodes and self._held_up_at != table.version:
             held_up = np.unique(self._held_up)
-            can_go = self._can_load(held_up) | (table.told[held_up] != LOADED)
+            can_go = self._can_load(held_up) | (table.told[held_up] != LOADED) | (table.wants[held_up] == 0)
             self._held_up, self._held_up_at = held_up[~can_go].tolist(), table.version
             self._nodes += held_up[can_go].tolist()
         while self._nodes:
@@ -125,7 +132,8 @@ class Changes:
                 while above := table.shown_parent.item(above):
                     top = above if self._needs_change(above) else top
                 family = self._family(top)
-                if table.keeps[top] and self._can_load(family[(table.wants[family] > 0) | (family == top)]).all():
+                # Nothing loads the new asset or parent of a node that is only kept, so it may have to just go.
+                if table.keeps[top] and self._can_load(family[table.wants[family] > 0]).all():
                     return family
                 self._held_up.append(self._nodes[0])
             self._nodes.popleft()

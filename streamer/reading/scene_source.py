@@ -141,7 +141,7 @@ class SceneSource:
             return self._version
 
     def _load(self, old: _Version | None) -> _Version:
-        self._stamps = {}
+        self._stamps = {self._channel.path: self._files.stamp(self._channel.path)}
         if (pages := self._built_pages()) is None:
             pages = self._parsed_pages()
         for id_, _, page in pages:

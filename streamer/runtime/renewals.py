@@ -1,7 +1,7 @@
-"""The trio task that reads again what has changed, on disk or in the save.
+"""The trio tasks that read again what has changed, on disk or in the save.
 
 A notice says only what *may* have changed. Whatever the game holds of that is read again and compared, so a notice can
-be as coarse as "everything" and still disturb nothing. One task does it all, so changes arrive in their order.
+be as coarse as "everything" and still disturb nothing.
 """
 
 import math
@@ -31,23 +31,31 @@ _RETRY_S = 2.0
 _POLL_WAIT_S = 0.01
 
 
+class _Queue:
+    """Changes that are dealt with in their order."""
+
+    def __init__(self) -> None:
+        self.notice = Notice()
+        self.noticed = trio.Event()
+        self.to_retry: list[Key] = []
+        self.is_busy = False
+
+    def wake(self) -> None:
+        self.noticed.set()
+
+
 class Renewals:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._plan = scheduler.plan
         self._changes = scheduler.delivery.changes
-        self._notice = Notice()
-        self._noticed = trio.Event()
-        self._to_retry: list[Key] = []
+        # A model may take seconds to decode, and the player's own changes must not wait for that.
+        self._assets, self._places = _Queue(), _Queue()
 
     def notice(self, notice: Notice) -> None:
         """From any thread."""
-        with self._scheduler.lock:
-            is_first = not self._notice
-            self._notice.extend(notice)
-            self._changes.is_expected = True
-        if is_first:
-            self._scheduler.call_soon(lambda: self._noticed.set())
+        self._add(self._places, Notice(notice.ground, notice.scenes))
+        self._add(self._assets, Notice(files=notice.files, all_files=notice.all_files))
 
     async def watch(self) -> None:
         while True:
@@ -58,20 +66,35 @@ class Renewals:
                 await trio.sleep(_RETRY_S)
 
     async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._serve, self._assets)
+            nursery.start_soon(self._serve, self._places)
+
+    def _add(self, queue: _Queue, notice: Notice) -> None:
+        if notice:
+            with self._scheduler.lock:
+                is_first = not queue.notice
+                queue.notice.extend(notice)
+                queue.is_busy = self._changes.is_expected = True
+            if is_first:
+                self._scheduler.call_soon(queue.wake)
+
+    async def _serve(self, queue: _Queue) -> None:
         scheduler = self._scheduler
         while True:
-            with trio.move_on_after(_RETRY_S if self._to_retry else math.inf):
-                await self._noticed.wait()
+            with trio.move_on_after(_RETRY_S if queue.to_retry else math.inf):
+                await queue.noticed.wait()
             await scheduler.quiet_moment()
             with scheduler.lock:
                 if scheduler.is_closed:
                     return
-                notice, self._notice, self._noticed = self._notice, Notice(), trio.Event()
-                keys, self._to_retry = list(dict.fromkeys(self._stale(notice) + self._to_retry)), []
+                notice, queue.notice, queue.noticed = queue.notice, Notice(), trio.Event()
+                keys, queue.to_retry = list(dict.fromkeys(self._stale(notice) + queue.to_retry)), []
             scheduler.wake()
             await self._renew(keys)
             with scheduler.lock:
-                self._changes.is_expected = bool(self._notice)
+                queue.is_busy = bool(queue.notice)
+                self._changes.is_expected = self._assets.is_busy or self._places.is_busy
                 scheduler.announce()
 
     def _stale(self, notice: Notice) -> list[Key]:
@@ -99,7 +122,7 @@ class Renewals:
         pages: list[Key] = [key for key in keys if not isinstance(key, ChunkKey | AssetKey | RescanKey)]
         if pages:
             answers = dict(zip(pages, await self._ask(pages), strict=True))
-            self._to_retry += [key for key, answer in answers.items() if _may_pass(answer)]
+            self._places.to_retry += [key for key, answer in answers.items() if _may_pass(answer)]
             await self._apply(
                 staleness.relist, {key: each for key, each in answers.items() if not isinstance(each, StreamerError)}
             )
@@ -157,7 +180,8 @@ class Renewals:
             if self._scheduler.is_closed:
                 return
             if isinstance(outcome, StreamerError):
-                self._to_retry += [retry or key] * is_passing(outcome)
+                queue = self._assets if isinstance(key, AssetKey) else self._places
+                queue.to_retry += [retry or key] * is_passing(outcome)
                 self._changes.fail(key, LoadFailed(label, outcome, is_passing(outcome)))
             else:
                 self._changes.failures.pop(key, None)

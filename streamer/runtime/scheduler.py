@@ -102,8 +102,11 @@ class Scheduler:
                     with trio.move_on_after(min(wait_s, self.pacer.next_stretch_s()) if self.is_ticking else wait_s):
                         await self._woken.wait()
         except ExceptionGroup as faults:
+            fault: BaseException = faults
+            while isinstance(fault, BaseExceptionGroup):
+                fault = fault.exceptions[0]
             with self.lock:
-                self.fault, self.plan.news = faults.exceptions[0], True
+                self.fault, self.plan.news = fault, True
                 self.announce()
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ import pytest
 import streamer
 from streamer import AssetKey, ChunkKey, NodeKey
 from tests import worlds
+from tests.game import Gate
 from tests.worlds import node, scene_of
 
 ROOM = [node("table", 0, 0, "t.m", node("lamp", 1, 0, "l.m")), node("chair", 5, 0, "t.m"), node("rug", 9, 9)]
@@ -181,3 +182,40 @@ def test_a_scene_and_its_include_may_both_be_written_after_the_game_began(play, 
         save(folder, "hall", scene_of(node(name)))
         game.play_until(lambda name=name: game.names() == {"hall", f"hall/{name}"})
     assert not game.view.failures and len(game.failures) == 2
+
+
+def test_a_node_that_is_only_kept_does_not_outlast_its_source(play, tmp_path):
+    game = play(worlds.write_files(tmp_path, {"s": scene_of(node("a", 5, 5, "x")), "x": b"x"}), scene="s", watch=True)
+    view = game.watch(16, 16, 1)
+    game.settle()
+    view.move_to(48, 16)
+    game.settle()
+    assert game.names() == {"a"}
+    worlds.write_files(tmp_path, {"y": b"y", "s": scene_of(node("a", 5, 5, "y"))})
+    game.play_until(lambda: not game.names())
+    view.move_to(16, 16)
+    game.settle()
+    assert game.shown[NodeKey("scene", "a")].asset == b"y"
+
+
+def test_a_scene_returns_with_its_deleted_folder(play, tmp_path):
+    game = play(worlds.write_files(tmp_path / "w", {"s": scene_of(node("a"))}), scene="s", watch=True)
+    view = game.watch(0, 0, 9)
+    game.settle()
+    (tmp_path / "w").rename(tmp_path / "gone")
+    game.play_until(lambda: view.failures)
+    worlds.write_files(tmp_path / "w", {"s": scene_of(node("b"))})
+    game.play_until(lambda: game.names() == {"b"})
+
+
+def test_a_slow_reload_holds_up_none_of_the_players_changes(play, folder, tmp_path):
+    gate = Gate()
+    decoders = {".m": lambda file: file.data == b"slow" and gate.pass_through()}
+    game = play(folder, watch=True, save=tmp_path / "save", asset_decoders=decoders)
+    game.watch(0, 0, 9)
+    game.settle()
+    worlds.write_files(folder, {"t.m": b"slow"})
+    gate.wait_for_arrival()
+    game.world.changes.write_samples("h", 1, 1, [[1]])
+    game.play_until(lambda: game.world.sample("h", 1, 1) == 1)
+    gate.open()
