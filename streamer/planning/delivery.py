@@ -75,13 +75,18 @@ class Delivery:
             slot = table.slots.get(key, -1)
             if any(slot in lane.wanted for lane in view.lanes) and table.stage[slot] in (READY, SILENT):
                 failures[slot] = failure
-        return [*failures.values(), view.shortfall] if view.shortfall else [*failures.values()]
+        distinct = {id(failure): failure for failure in failures.values()}
+        return [*distinct.values(), *filter(None, [view.shortfall])]
+
+    def catch_up(self) -> None:
+        """For the game's thread: plan the steps that were put off, and have `take` find the next events itself."""
+        self.handover.commit()
+        self._plan.refresh_windows()
+        self._plan.is_calm = False
 
     def has_event(self) -> bool:
         """For the game's thread."""
-        self.handover.commit()
-        self._plan.refresh()
-        self._plan.is_calm = False
+        self.catch_up()
         is_due = self.handover.unsent or self.changes.has_one() or self._next_lane()
         return bool(is_due or self._has_leaver() or self._next_short())
 
@@ -167,12 +172,25 @@ class Delivery:
         table = self._table
         slots = lane.wanted[table.told[lane.wanted] != LOADED]
         slots = slots[self._are_due(lane, slots) & ~table.refused[slots]]
+        if lane.is_download:
+            return self._first_failure(lane, slots)
         supported = (table.told[table.parent[slots]] == LOADED) & (table.told[table.asset[slots]] != NOTHING)
         if self.handover.is_under_way():
             supported &= (table.lent[table.parent[slots]] != GOING) & (table.lent[table.asset[slots]] != GOING)
         # A few at a time, so that what has become due since, a near child say, need not wait for all that is far.
         nearest: Array = slots[supported][: max(_DUE_AT_A_TIME, len(lane.wanted) // 16)]
         return nearest
+
+    def _first_failure(self, download: Lane, failed: Array) -> Array:
+        """A download is one item to the game, however many of its parcels an outage stops."""
+        table = self._table
+        reported = download.wanted[table.told[download.wanted] == FAILURE]
+        if not (len(failed) and len(reported)):
+            return failed[:1]
+        table.told[failed] = FAILURE
+        table.version += 1
+        self._reports |= dict.fromkeys(failed.tolist(), self._reports[reported.item(0)])
+        return NO_SLOTS
 
     def _are_due(self, lane: Lane, slots: Array) -> Mask:
         stage, told = self._table.stage[slots], self._table.told[slots]

@@ -72,13 +72,17 @@ class Plan:
         """Bring claims up to date. It is put off until now so that a frame's moves count as one."""
         if self._stale_lanes:
             if only is not None and self.is_urgent:
-                only = [lane for lane in self._stale_lanes if lane.role is not Role.AHEAD]
+                only = self._stale_windows()
             for lane in list(self._stale_lanes if only is None else filter(self._stale_lanes.__contains__, only)):
                 del self._stale_lanes[lane]
                 self._reclaim(lane)
             self.is_urgent = False
         if self.memory.is_tight:
             self.ration()
+
+    def refresh_windows(self) -> None:
+        """All but the lanes that read ahead, on which no event depends."""
+        self.refresh(self._stale_windows())
 
     def is_stale(self, lane: Lane | None = None) -> bool:
         return bool(self._stale_lanes) if lane is None else lane in self._stale_lanes
@@ -165,6 +169,9 @@ class Plan:
         self.memory.held_bytes = 0
         for lane in self.lanes:
             lane.reconsider()
+
+    def _stale_windows(self) -> list[Lane]:
+        return [lane for lane in self._stale_lanes if lane.role is not Role.AHEAD]
 
     def _reclaim(self, lane: Lane) -> None:
         table, was_wanted, was_kept = self.table, lane.wanted, lane.kept

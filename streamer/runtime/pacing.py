@@ -39,13 +39,15 @@ class Pacer:
         self._rhythm: tuple[float, float, float, float] = (0, 0, 0, 0)
         self._game_clock: int | None = None
 
-    def note_poll(self) -> None:
+    def note_poll(self) -> bool:
+        """Returns whether it is longer than any frame since the last one."""
         now = time.perf_counter()
-        if now - self._last_poll > _SHORTEST_FRAME_S:
+        gap_s, self._last_poll = now - self._last_poll, now
+        if gap_s > _SHORTEST_FRAME_S:
             self._frames.append((now, time.thread_time(), self.polling_s))
             if sys.platform == "linux":
                 self._game_clock = time.pthread_getcpuclockid(threading.get_ident())
-        self._last_poll = now
+        return gap_s > _LONGEST_FRAME_S
 
     def note_wait(self) -> None:
         """The game is waiting for us, so there are no frames to protect."""

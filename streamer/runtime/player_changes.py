@@ -1,7 +1,7 @@
 """`world.changes`: what the player does to the world."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from streamer.model import channels, checks
 from streamer.model.channels import Raster, Scene, Stored
 from streamer.model.grid import Array
 from streamer.model.keys import NodeKey
+from streamer.model.nodes import Node
 from streamer.overlay.save import Save
 from streamer.planning.requests import Notice
 from streamer.runtime.session import Session
@@ -26,11 +27,11 @@ from streamer.runtime.session import Session
 class _Changes:
     """For the thread that polls. Each change shows as events, and is saved in the background within seconds."""
 
-    def __init__(self, session: Session, save: Save, is_loaded: Callable[[NodeKey], bool]) -> None:
+    def __init__(self, session: Session, save: Save, shown: Mapping[NodeKey, Node]) -> None:
         self._session = session
         self._channels = session.scheduler.reader.manifest.channels
         self._save = save
-        self._is_loaded = is_loaded
+        self._shown = shown
 
     def write_samples(self, channel: str, sx: int, sz: int, data: ArrayLike) -> None:
         """Write a [z, x] array with its first sample at (sx, sz). The samples around it still follow the world."""
@@ -113,7 +114,7 @@ class _Changes:
         """As far as can be told without waiting."""
         change = self._save.node_change(key.channel, key.name)
         if change is None or not change.hides:
-            return self._is_loaded(key)
+            return key in self._shown and not self._is_under_removed(self._shown[key])
         top = None if change.added_with is None else self._save.node_change(key.channel, change.added_with)
         standing: list[str | None] = []
         for each in scene_file.parse(top.spec, "an added node") if top and top.spec else ():
@@ -121,6 +122,15 @@ class _Changes:
             stands = own and own.added_with == change.added_with and (each.parent < 0 or standing[each.parent])
             standing.append(each.name if stands else None)
         return key.name in standing
+
+    def _is_under_removed(self, node: Node) -> bool:
+        """It is still loaded, but only until the next poll."""
+        while node.parent is not None:
+            change = self._save.node_change(node.parent.channel, node.parent.name)
+            if change is not None and change.hides:
+                return change.added_with is None
+            node = self._shown[node.parent]
+        return False
 
     def _scene(self, name: str) -> Scene:
         if not isinstance(channel := channels.find(self._channels, name), Scene):

@@ -76,6 +76,8 @@ class Window(_Claim):
         """Centre the area on (x, z). Call it every frame: it does nothing until the window has moved a step."""
         if not (type(x) is float and type(z) is float and -_FAR <= x <= _FAR and -_FAR <= z <= _FAR):
             x, z = checks.number(x, "x"), checks.number(z, "z")
+        if self._is_closed:
+            raise InvalidInputError(f"{self} is closed")
         for track in self._view.tracks:
             if track.lattice.spot(x, z) not in track.spots:
                 self._replan(partial(self._view.move, x, z, in_no_hurry=self._scheduler.pacer.is_pacing()), x, z)

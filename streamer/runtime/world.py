@@ -16,7 +16,7 @@ from streamer.model import areas, checks, paths
 from streamer.model import channels as channel_model
 from streamer.model.areas import Area, Rect
 from streamer.model.channels import Channel, Scene
-from streamer.model.events import AssetUnloaded, ChunkLoaded, ChunkUnloaded, Event, LoadFailed, NodeUnloaded
+from streamer.model.events import AssetUnloaded, ChunkLoaded, ChunkUnloaded, Event, LoadFailed, NodeLoaded, NodeUnloaded
 from streamer.model.grid import Array, Mask
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey
 from streamer.overlay.save import Save
@@ -52,7 +52,7 @@ class _Streaming:
         self._plan = scheduler.plan
         self._unsent = scheduler.delivery.handover.unsent
         self._shown: dict[Any, Any] = {}
-        """The keys that the game holds, with their chunks."""
+        """The keys that the game holds, with their chunks and nodes."""
         self._samplers: dict[str, Sampler] = {}
 
     def add_window(
@@ -113,7 +113,11 @@ class _Streaming:
         """The events that are ready, until `budget_ms` is spent, the caller's own time included. None: all of them."""
         if budget_ms is not None and not (type(budget_ms) in (int, float) and budget_ms >= 0):
             budget_ms = checks.number(budget_ms, "budget_ms", 0, math.inf)
-        self._scheduler.pacer.note_poll()
+        is_overdue = self._scheduler.pacer.note_poll()
+        if (budget_ms is None or is_overdue) and (self._plan.news or self._plan.is_stale()):
+            with self._scheduler.settled():  # Nothing that is ready may be left for the background to find.
+                if not self._scheduler.is_closed:
+                    self._scheduler.delivery.catch_up()
         if not (self._plan.news or self._unsent):
             return iter(())
         return self._events(math.inf if budget_ms is None else budget_ms / 1000)
@@ -146,7 +150,9 @@ class _Streaming:
                     return
                 while unsent:
                     event = unsent.popleft()
-                    if type(event) in _UNLOADS:
+                    if type(event) is NodeLoaded:
+                        shown[event.key] = event.node
+                    elif type(event) in _UNLOADS:
                         del shown[event.key]
                     elif type(event) is not LoadFailed:
                         shown[event.key] = event.chunk if type(event) is ChunkLoaded else None
@@ -218,7 +224,7 @@ class World(_Streaming):
     @property
     def changes(self) -> Changes:
         """What the player does to the world. It needs `save=`."""
-        return Changes(self._session, self._save(), self.is_loaded)
+        return Changes(self._session, self._save(), self._shown)
 
     def poll_until_settled(self, timeout_s: float | None = None) -> Iterator[Event]:
         """Events, waiting for them, until all windows are ready and none is due. Raises `TimeoutError`."""
@@ -245,7 +251,7 @@ class World(_Streaming):
                     return
                 has_event = self._has_event()
                 waiting = None if has_event else next((v for v in scheduler.delivery.views if not v.is_ready()), None)
-                if not (has_event or waiting or scheduler.delivery.changes.is_expected):
+                if not (has_event or waiting or scheduler.delivery.changes.is_one_coming()):
                     return
                 if (left_s := deadline - time.monotonic()) <= 0:
                     what = "events are still due" if waiting is None else f"{waiting.owner} is not ready"
@@ -265,7 +271,7 @@ class AsyncWorld(_Streaming):
     @property
     def changes(self) -> AsyncChanges:
         """What the player does to the world. It needs `save=`."""
-        return AsyncChanges(self._session, self._save(), self.is_loaded)
+        return AsyncChanges(self._session, self._save(), self._shown)
 
     async def wait(self) -> None:
         """Until `poll` has an event, or a window's `ready` may have changed."""

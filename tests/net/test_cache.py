@@ -148,3 +148,10 @@ def test_worlds_inside_encrypted_packs_stream_from_a_url_only_with_their_key(vis
     check_town(visit(encryption_key=worlds.KEY))
     with pytest.raises(streamer.WrongKeyError):
         visit(encryption_key=bytes(32))
+
+
+def test_an_outage_is_one_failure_of_a_download(visit, host, noisy):
+    game = visit()
+    host.fault = servers.answering(503)
+    view = game.watch(0, 0, math.inf, deliver=False)
+    assert [event.key for event in game.settle()] == [view] and view.failures == game.failures

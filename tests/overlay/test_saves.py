@@ -232,3 +232,34 @@ def test_a_change_disturbs_only_what_it_changed_and_empty_ground_comes_and_goes(
     assert [event.key for event in game.settle()] == [ChunkKey("height", 281, 0)]
     game.world.changes.delete_block("height", 2250, 0)
     assert [event.replaced for event in game.settle()] == [False] and game.world.sample("height", 9000, 0) == -7
+
+
+def test_the_world_settles_only_once_a_mended_chunk_has_loaded(play, town_pack, save):
+    gate = Gate()
+
+    def decode(chunk):
+        assert chunk.data[0, 0] == 9
+        gate.pass_through()
+
+    game = play(town_pack, save=save, chunk_decoders={"height": decode})
+    view = game.watch(16, 16, 1, channels=["height"])
+    game.settle()
+    assert view.failures
+    game.world.changes.write_samples("height", 0, 0, [[9]])
+    gate.wait_for_arrival()
+    with pytest.raises(TimeoutError):
+        list(game.world.poll_until_settled(0.05))
+    gate.open()
+    assert [event.key for event in game.settle()] == [ChunkKey("height", 0, 0)]
+
+
+def test_a_family_can_be_picked_up_and_put_down_between_two_polls(play, tmp_path, save):
+    def table(x):
+        return worlds.node("table", x, 0, None, worlds.node("lamp", x))
+
+    game = play(worlds.write_files(tmp_path / "w", {"s": worlds.scene_of(table(0))}), scene="s", save=save)
+    at(game)
+    game.world.changes.remove_node(NodeKey("scene", "table"))
+    game.world.changes.add_node("scene", table(7))
+    game.settle()
+    assert [event.node.position[0] for event in game.shown.values()] == [7, 7]

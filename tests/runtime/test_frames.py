@@ -8,7 +8,7 @@ import pytest
 
 import streamer
 from tests import worlds
-from tests.game import Meddler, wait_until
+from tests.game import Gate, Meddler, wait_until
 
 ITEMS = worlds.town_items()
 CHANNELS = ["height", "plants", "objects"]
@@ -40,6 +40,35 @@ def test_a_fast_flight_keeps_the_contract_and_needs_nothing_but_polls(play, town
     game.settle()
     game.check_coverage(ITEMS, {view: CHANNELS})
     assert game.world._scheduler.pacer.is_enabled and not game.failures
+
+
+def test_a_poll_with_no_budget_gives_all_that_is_ready(play, town):
+    game = play(town)
+    game.watch(0, 0, 999, deliver=False)
+    view = game.watch(0, 0, 60)
+    game.settle()
+    frames_until(game, game.world._scheduler.pacer.is_pacing)
+    for x in range(0, 150, 5):
+        view.move_to(x, 0)
+        frame(game, None)
+        assert view.ready
+
+
+def test_a_poll_after_a_pause_gives_what_became_ready_meanwhile(play, town):
+    gate, is_held = Gate(), False
+    game = play(town, wrap_reader=Meddler(lambda keys: is_held and gate.pass_through()))
+    view = game.world.add_window(streamer.Rect(0, 0, 32, 32), channels=["height"], read_ahead_s=0)
+    game.settle()
+    is_held = True
+    frames_until(game, game.world._scheduler.pacer.is_pacing)
+    view.move_to(20, 16)
+    for _ in range(10):
+        frame(game)
+    gate.open()
+    table = game.world._plan.table
+    wait_until(lambda: table.values[table.slots[streamer.ChunkKey("height", 1, 0)]] is not None)
+    time.sleep(0.05)  # The pause is what is under test.
+    assert len(game.poll(0)) == 1
 
 
 def test_changes_and_failures_reach_a_game_that_only_polls(play, town_pack, tmp_path):

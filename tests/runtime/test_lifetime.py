@@ -116,3 +116,9 @@ async def test_the_callers_exception_comes_out_as_itself(town):
             scope.cancel()
             await trio.sleep_forever()
     assert scope.cancelled_caught
+
+
+def test_a_closed_window_cannot_move_however_little(play, town_pack):
+    (view := play(town_pack).watch(0, 0, 9)).close()
+    with pytest.raises(streamer.InvalidInputError, match="closed"):
+        view.move_to(0, 0)
