@@ -73,9 +73,10 @@ def _write_record(folder: Path, record: Record) -> None:
 def private_file(folder: Path, name: str) -> Path:
     """A place in the world that git ignores."""
     private = folder / PRIVATE_FOLDER
-    if not (private / ".gitignore").exists():
-        disk.make_folder(private)
-        disk.write_whole(private / ".gitignore", b"*\n")
+    with os_errors(private):
+        if not (private / ".gitignore").exists():
+            disk.make_folder(private)
+            disk.write_whole(private / ".gitignore", b"*\n")
     return private / name
 
 

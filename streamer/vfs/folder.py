@@ -15,7 +15,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from streamer.errors import InvalidInputError, NotFoundError, from_os
+from streamer.errors import InvalidInputError, NotFoundError, from_os, os_errors
 from streamer.model import paths
 from streamer.storage import disk
 from streamer.vfs.volume import Entry, Volume, twins_error
@@ -97,7 +97,8 @@ class Folder(Volume):
     def write(self, path: str, data: bytes) -> None:
         location = self.locate(path)
         disk.make_folder(location.parent)
-        disk.write_whole(location, data)
+        with os_errors(location):
+            disk.write_whole(location, data)
 
     def remove(self, path: str) -> None:
         location = self.locate(path)

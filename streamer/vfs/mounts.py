@@ -9,7 +9,7 @@ from typing import BinaryIO, NoReturn, Self, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from streamer.errors import InvalidInputError, NotFoundError, StreamerError
+from streamer.errors import InvalidInputError, NotFoundError, StreamerError, os_errors
 from streamer.formats.cipher import checked_key
 from streamer.model import limits, paths
 from streamer.model.paths import PathText
@@ -278,9 +278,11 @@ def listed(source: Location | Sequence[Location]) -> Sequence[Location]:
 
 def open_volume(source: Location, inside: Archives) -> Volume:
     location = disk.location_of(source)
-    if os.path.isdir(location):
+    with os_errors(location):  # A place that we may not look into is not one that is absent.
+        is_folder, is_file = location.is_dir(), location.is_file()
+    if is_folder:
         return Folder(location)
-    if os.path.isfile(location):
+    if is_file:
         return inside.open(disk.File.open(os.path.abspath(location)))
     raise NotFoundError(f"{location}: there is no such folder or file")
 

@@ -1,6 +1,9 @@
+from functools import partial
+
 import pytest
 
 import streamer
+from streamer import Pack
 
 ALSO = {"NotFoundError": FileNotFoundError, "InvalidInputError": ValueError}
 OTHERS = ["CorruptDataError", "WrongKeyError", "LockedError", "NetworkError", "LimitError", "DecodeError"]
@@ -11,3 +14,18 @@ def test_every_error_is_ours_and_only_one_means_absent(name):
     kind = getattr(streamer, name)
     assert issubclass(kind, streamer.StreamerError) and issubclass(kind, ALSO.get(name, Exception))
     assert issubclass(kind, FileNotFoundError) == (name == "NotFoundError")
+
+
+def write_through_a_vfs(location):
+    with streamer.VFS() as vfs:
+        vfs.mount(location.parent)
+        vfs.write(location.name, b"")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [streamer.edit, streamer.open_map, partial(streamer.create, channels=[]), Pack.create, write_through_a_vfs],
+)
+def test_a_name_that_the_system_refuses_gives_one_of_our_errors(tmp_path, call):
+    with pytest.raises(streamer.StreamerError, match="xxx"):
+        call(tmp_path / ("x" * 300))
