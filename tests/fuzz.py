@@ -169,7 +169,7 @@ def mutate_field(data, max_bytes, seed):
         index = msgspec.msgpack.decode(data[start : start + header[5]])
         if kind < 0.25:
             cluster = rng.choice(list(rng.choice(list(index.values()))[2].values()))[3][0][0]
-            return in_place(data, cluster * field_format.CLUSTER_BYTES, 40)
+            return in_place(data, cluster * field_format.CLUSTER_BYTES, 40)[:max_bytes]
         if kind < 0.9:
             encoded = msgspec.msgpack.encode(mutated(index) if kind < 0.85 else index)
             header[5] = len(encoded)
