@@ -95,7 +95,7 @@ def decode_slot(data: bytes, slot: int, name: str) -> Header:
 def newest_header(data: bytes, name: str) -> Header:
     """Both slots hold the same header, except in the middle of a commit."""
     headers = []
-    for slot in (0, 1):
+    for slot in (0, 1) if data[:SLOT_BYTES] != data[SLOT_BYTES:] else ():
         with suppress(CorruptDataError):
             headers.append(decode_slot(data, slot, name))
     return max(headers, key=lambda header: header.generation) if headers else decode_slot(data, 0, name)

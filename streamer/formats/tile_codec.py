@@ -9,7 +9,6 @@ eight. Elsewhere whole rows are differenced, as in the editable map, and stored 
 """
 
 import itertools
-import math
 import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -27,11 +26,12 @@ _RAW, _NARROW, _PLANES, _WORDS = range(4)
 _START = struct.Struct("<BI")
 _PLACE, _WORD = np.dtype("<u4"), np.dtype("<u8")
 _EACH_BYTE = np.uint64(0x0101_0101_0101_0101)
-_RUN_ROWS, _LONG_ROW_BYTES = 16, 4096
+_RUN_ROWS = 16
+_BATCH_BYTES = 4 * TILE_BYTES  # Within the processor's cache.
 
 
-class Tile(Struct, frozen=True, gc=False):
-    """Stored bytes that have been checked against their shape."""
+class Encoded(Struct, frozen=True, gc=False):
+    """A tile's bytes, which have been checked against its shape."""
 
     data: bytes
     side: int
@@ -39,25 +39,25 @@ class Tile(Struct, frozen=True, gc=False):
 
 
 class Part(Struct, frozen=True, gc=False):
-    """A rectangle of a tile, and the columns that it takes in a strip of tiles."""
+    """A rectangle of a tile, and the column where it starts in a strip of tiles."""
 
-    tile: Tile
+    tile: Encoded
     rows: slice
     columns: slice
-    target: slice
+    left: int
 
 
 def candidates(samples: Array) -> Iterator[bytes]:
     """The ways worth trying to store a [z, x] or [z, x, band] square, the quickest to decode first."""
     square = samples.reshape(*samples.shape[:2], -1).astype(samples.dtype.newbyteorder("<"))
-    # Tile ids and masks are labels, not heights, and differences only scramble them.
+    # Encoded ids and masks are labels, not heights, and differences only scramble them.
     yield _START.pack(_RAW, 0) + square.tobytes()
-    rows = square.view(f"<i{square.itemsize}").swapaxes(1, 2)
-    if narrowed := _narrowed(np.diff(rows, axis=0).ravel()):
+    rows = square.reshape(len(square), -1).view(f"<i{square.itemsize}")
+    if narrowed := _narrowed(np.pad(np.diff(rows, axis=0), [(1, 0), (0, -rows.shape[1] % 8)]).ravel()):
         narrow, count, wide = narrowed
-        words = np.frombuffer(narrow + bytes(-len(narrow) % _WORD.itemsize), _WORD)
-        stored, first = (words - (words << 8)).astype(_WORD), differences.of(square[None, :1])
-        yield _START.pack(_WORDS, count).ljust(_WORD.itemsize, b"\0") + stored.tobytes() + first.tobytes() + wide
+        words = np.frombuffer(narrow, _WORD)
+        stored = (words - (words << 8)).astype(_WORD)
+        yield _START.pack(_WORDS, count).ljust(8, b"\0") + stored.tobytes() + rows[0].tobytes() + wide
     residuals = np.ascontiguousarray(differences.of(square[None])[0].transpose(1, 2, 0)).ravel()
     if narrowed := _narrowed(residuals):
         narrow, count, wide = narrowed
@@ -67,15 +67,15 @@ def candidates(samples: Array) -> Iterator[bytes]:
 
 
 def largest_bytes(dtype: np.dtype[Any], side: int, bands: int) -> int:
-    return 2 * _WORD.itemsize + side * side * bands * (dtype.itemsize + 1)
+    return 8 + side * (side * bands + 8) * (dtype.itemsize + 1)
 
 
-def checked(data: bytes, dtype: np.dtype[Any], side: int, bands: int, what: str) -> Tile:
+def checked(data: bytes, dtype: np.dtype[Any], side: int, bands: int, what: str) -> Encoded:
     mode, wide = _START.unpack_from(data) if len(data) >= _START.size else (-1, 0)
-    count, wide_bytes = side * side * bands, wide * (_PLACE.itemsize + dtype.itemsize)
+    row, wide_bytes = side * bands, wide * (_PLACE.itemsize + dtype.itemsize)
+    count = side * (row + -row % 8 if mode == _WORDS else row)
     if mode == _WORDS:
-        count -= side * bands
-        expected = (1 + math.ceil(count / _WORD.itemsize)) * _WORD.itemsize + side * bands * dtype.itemsize + wide_bytes
+        expected = 8 + count + row * dtype.itemsize + wide_bytes
     elif mode == _NARROW:
         expected = _START.size + count + wide_bytes
     else:
@@ -84,32 +84,69 @@ def checked(data: bytes, dtype: np.dtype[Any], side: int, bands: int, what: str)
         raise CorruptDataError(f"{what} is damaged: it is not a tile of this channel")
     if wide and max(struct.unpack_from(f"<{wide}I", data, len(data) - wide_bytes)) >= count:
         raise CorruptDataError(f"{what} is damaged: it names a sample outside the tile")
-    return Tile(data, side, bands)
+    return Encoded(data, side, bands)
 
 
-def decode(tile: Tile, dtype: np.dtype[Any]) -> Array:
+def decode(tile: Encoded, dtype: np.dtype[Any]) -> Array:
     """The whole [z, x] or [z, x, band] square."""
     square, whole = np.empty((tile.side, tile.side, tile.bands), dtype), slice(0, tile.side)
-    decode_strip([Part(tile, whole, whole, whole)], square)
+    decode_strip([Part(tile, whole, whole, 0)], square)
     return square if tile.bands > 1 else square[:, :, 0]
 
 
 def decode_strip(parts: Iterable[Part], strip: Array) -> None:
-    """Decode parts of equal depth, from left to right, straight into their places. Gaps between them are left alone."""
-    bits = strip.reshape(*strip.shape[:2], -1).view(f"i{strip.itemsize}")
-    spans: list[tuple[bool, int, int]] = []
+    """Decode parts of equal depth, from left to right, into their places. Gaps between them are left alone."""
+    bits = strip.reshape(len(strip), -1).view(np.dtype(f"i{strip.itemsize}").newbyteorder(strip.dtype.byteorder))
+    stored, most = np.dtype(f"<i{strip.itemsize}"), _BATCH_BYTES // (len(strip) * strip.itemsize)
+    batch: list[tuple[Part, slice]] = []  # Neighbours go together, so that each numpy call has a long row to work on.
+    left = right = 0
     for part in parts:
-        is_filtered, start = part.tile.data[0] != _RAW, part.target.start
-        (_place_rises if is_filtered else _place_samples)(part, bits[:, part.target])
-        # Neighbours are summed together, so that each numpy call has a long row to work on.
-        if spans and spans[-1][::2] == (is_filtered, start):
-            start = spans.pop()[1]
-        spans.append((is_filtered, start, part.target.stop))
-    for is_filtered, start, stop in spans:
-        if is_filtered:
-            _sum_down(bits[:, start:stop])
-        if not strip.dtype.isnative:
-            bits[:, start:stop].byteswap(inplace=True)
+        tile = part.tile
+        columns = slice(part.columns.start * tile.bands, part.columns.stop * tile.bands)
+        start, width = part.left * tile.bands, columns.stop - columns.start
+        if tile.data[0] == _RAW:
+            square = np.ndarray((tile.side, tile.side * tile.bands), stored, tile.data, _START.size)
+            bits[:, start : start + width] = square[part.rows, columns]
+            continue
+        if start != right or right - left >= most:
+            _sum_rises(batch, stored, bits[:, left:right])
+            batch, left = [], start
+        batch.append((part, columns))
+        right = start + width
+    _sum_rises(batch, stored, bits[:, left:right])
+
+
+def _sum_rises(batch: list[tuple[Part, slice]], stored: np.dtype[Any], into: Array) -> None:
+    """`np.cumsum` goes a number at a time, and a call for each row would cost more than its sum.
+
+    So rows are summed within runs, and then across them. They are dealt out with the Nth of every run together, since
+    numpy is several times faster on one contiguous block.
+    """
+    if not batch:
+        return
+    (whole, rest), left = divmod(len(into), _RUN_ROWS), 0
+    dealt = np.empty((_RUN_ROWS, whole + bool(rest), into.shape[1]), stored)
+    runs = dealt.swapaxes(0, 1)
+    for part, columns in batch:
+        first, rises = _rises(part.tile, stored)
+        place = slice(left, left := left + columns.stop - columns.start)
+        _copy_to_runs(rises[part.rows, columns], runs[:, :, place])
+        dealt[0, 0, place] = first[columns]
+        if part.rows.start:
+            dealt[0, 0, place] += rises[1 : part.rows.start + 1, columns].sum(axis=0, dtype=stored.type)
+    _add_each_to_next(dealt)
+    _add_each_to_next(ends := dealt[-1])
+    dealt[:-1, 1:] += ends[:-1]
+    into[: whole * _RUN_ROWS].reshape(runs[:whole].shape)[:] = runs[:whole]
+    if rest:
+        into[-rest:] = runs[-1, :rest]
+
+
+def _copy_to_runs(rows: Array, runs: Array) -> None:
+    whole, rest = divmod(len(rows), _RUN_ROWS)
+    if rest:
+        runs[whole, :rest], rows, runs = rows[-rest:], rows[:-rest], runs[:whole]
+    runs[:] = rows.reshape(runs.shape)
 
 
 def _narrowed(values: Array) -> tuple[bytes, int, bytes] | None:
@@ -125,59 +162,25 @@ def _narrowed(values: Array) -> tuple[bytes, int, bytes] | None:
 
 def _widened(narrow: Array, data: bytes, count: int, bits: np.dtype[Any]) -> Array:
     values, end = narrow.astype(bits), len(data) - count * bits.itemsize
-    values[np.frombuffer(data, _PLACE, count, end - count * _PLACE.itemsize)] = np.frombuffer(data, bits, count, end)
+    values.put(np.frombuffer(data, _PLACE, count, end - count * _PLACE.itemsize), np.frombuffer(data, bits, count, end))
     return values
 
 
-def _place_samples(part: Part, into: Array) -> None:
-    shape = part.tile.side, part.tile.side, part.tile.bands
-    into[:] = np.ndarray(shape, f"<i{into.itemsize}", part.tile.data, _START.size)[part.rows, part.columns]
-
-
-def _place_rises(part: Part, into: Array) -> None:
-    """The part's first row of samples, and then its rises."""
-    first, rises = _rises(part.tile, np.dtype(f"<i{into.itemsize}"))
-    into[0] = first[part.columns]
-    if part.rows.start:
-        into[0] += rises[: part.rows.start, part.columns].sum(axis=0, dtype=first.dtype.type)
-    into[1:] = rises[part.rows.start : part.rows.stop - 1, part.columns]
-
-
-def _rises(tile: Tile, bits: np.dtype[Any]) -> tuple[Array, Array]:
-    """The first row of samples, and the [z, x, band] rises from each row to the next."""
-    data, side, bands = tile.data, tile.side, tile.bands
+def _rises(tile: Encoded, bits: np.dtype[Any]) -> tuple[Array, Array]:
+    """The first row, and all rises, of which the first row's mean nothing. A row is flat, as [x, band]."""
+    data, side, row = tile.data, tile.side, tile.side * tile.bands
     mode, wide = _START.unpack_from(data)
     if mode == _WORDS:
-        count = (side - 1) * bands * side
-        words = np.frombuffer(data, _WORD, math.ceil(count / _WORD.itemsize), _WORD.itemsize) * _EACH_BYTE
-        rises: Array = words.astype(_WORD, copy=False).view(np.int8)[:count]
-        if wide:
-            rises = _widened(rises, data, wide, bits)
-        first = np.ndarray((side, bands), bits, data, _WORD.itemsize + words.nbytes)
-        return np.add.accumulate(first, dtype=bits.type), rises.reshape(side - 1, bands, side).swapaxes(1, 2)
+        words = np.ndarray((side, -(-row // 8)), _WORD, data, 8) * _EACH_BYTE
+        rises = words.astype(_WORD, copy=False).view(np.int8)
+        return np.ndarray(row, bits, data, 8 + rises.size), _widened(rises, data, wide, bits) if wide else rises
     if mode == _NARROW:
-        residuals = _widened(np.frombuffer(data, np.int8, side * bands * side, _START.size), data, wide, bits)
+        residuals = _widened(np.frombuffer(data, np.int8, side * row, _START.size), data, wide, bits)
     else:
-        residuals = differences.from_planes(
-            np.frombuffer(data, np.uint8, -1, _START.size).reshape(1, bits.itemsize, -1)
-        )
-    _sum_down(by_x := residuals.reshape(side, bands, side))
-    return by_x[:, :, 0], by_x.transpose(2, 0, 1)[1:]
-
-
-def _sum_down(values: Array) -> None:
-    """`np.cumsum` down the first axis, in place and several times faster."""
-    rows, whole = values.reshape(len(values), -1), len(values) // _RUN_ROWS * _RUN_ROWS
-    if whole > _RUN_ROWS and rows[0].nbytes < _LONG_ROW_BYTES:
-        # Calls would cost more than sums, so go within runs of rows, then across them.
-        runs = rows[:whole].reshape(-1, _RUN_ROWS, rows.shape[1])
-        with np.errstate():
-            np.setbufsize(16)  # Or numpy would copy short rows into a buffer before it added them.
-            _add_each_to_next(runs.swapaxes(0, 1))
-            _add_each_to_next(carried := runs[:-1, -1].copy())
-            runs[1:] += carried[:, None]
-        rows = rows[whole - 1 :]
-    _add_each_to_next(rows)
+        residuals = differences.from_planes(np.frombuffer(data, np.uint8, -1, _START.size).reshape(1, -1, side * row))
+    by_x = residuals.reshape(side, row)
+    by_z = np.add.accumulate(by_x, dtype=bits.type, out=by_x).reshape(row, side).T
+    return by_z[0], by_z
 
 
 def _add_each_to_next(rows: Array) -> None:

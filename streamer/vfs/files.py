@@ -1,7 +1,8 @@
 """One world's view of a VFS: read-only, with limits, and counted."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 
 from streamer.errors import NotFoundError, StreamerError
 from streamer.model import paths
@@ -75,6 +76,21 @@ class MountFiles:
         inner = paths.below(self._at, path)
         return self.volume.find(inner) if inner else None
 
+    def find_all(self, wanted: Sequence[str]) -> Sequence[Entry | StreamerError | None]:
+        """Files that are about to be read. A server is asked for them together."""
+        self.prefetch(wanted)
+        if not self._at:
+            self._files.pause()
+            with suppress(StreamerError):  # Then one by one, to see which of them it concerns.
+                return self.volume.find_all(wanted)
+        found: list[Entry | StreamerError | None] = []
+        for path in wanted:
+            try:
+                found.append(self.find(path))
+            except StreamerError as error:
+                found.append(error)
+        return found
+
     def prefetch(self, wanted: Iterable[str]) -> None:
         if self.volume.is_remote:
             self.volume.prefetch([inner for path in wanted if (inner := paths.below(self._at, path))], contents=True)
@@ -93,7 +109,9 @@ class MountFiles:
             return None
 
     def read(self, entry: Entry, limit_bytes: int) -> bytes:
-        return read_whole(self._files.open(entry), limit_bytes)
+        data = read_whole(entry.open(), limit_bytes)
+        self._files.count(entry.stored_bytes)
+        return data
 
 
 class _Counted:

@@ -1,6 +1,6 @@
 """A pack as a volume."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -21,15 +21,14 @@ class PackVolume(Volume):
         self._location = Path(reader.name).absolute() if isinstance(reader.blob, disk.File) else None
 
     def find(self, path: str) -> Entry | None:
-        record = self._record(path)
-        if record is None or record.is_folder:
-            return None
-        opening = partial(EntryBlob, self.reader, record)
-        location = f"{self.name}/{record.path}"
-        return Entry(record.path, location, record.size_bytes, record.stored_bytes, record.content_id, opening)
+        return self.find_all([path])[0]
+
+    def find_all(self, paths: Sequence[str]) -> list[Entry | None]:
+        return self.reader.at_newest(lambda snapshot: [self._entry(self.reader.find(snapshot, each)) for each in paths])
 
     def has_folder(self, path: str) -> bool:
-        return not path or ((record := self._record(path)) is not None and record.is_folder)
+        record = self.reader.at_newest(lambda snapshot: self.reader.find(snapshot, path)) if path else Record("")
+        return record is not None and record.is_folder
 
     def listdir(self, path: str) -> list[str] | None:
         def names(snapshot: Snapshot) -> list[str]:
@@ -66,5 +65,9 @@ class PackVolume(Volume):
     def close(self) -> None:
         self.reader.blob.close()
 
-    def _record(self, path: str) -> Record | None:
-        return self.reader.at_newest(lambda snapshot: self.reader.find(snapshot, path))
+    def _entry(self, record: Record | None) -> Entry | None:
+        if record is None or record.is_folder:
+            return None
+        opening = partial(EntryBlob, self.reader, record)
+        location = f"{self.name}/{record.path}"
+        return Entry(record.path, location, record.size_bytes, record.stored_bytes, record.content_id, opening)

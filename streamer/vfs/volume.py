@@ -42,6 +42,9 @@ class Volume(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def find_all(self, paths: Sequence[str]) -> list[Entry | None]:
+        return list(map(self.find, paths))
+
     def has_folder(self, path: str) -> bool:
         return self.listdir(path) is not None
 

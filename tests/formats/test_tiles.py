@@ -36,7 +36,7 @@ def test_a_strip_of_any_modes_decodes_to_the_same_bits_and_leaves_gaps_alone(dty
             assert tile_codec.decode(tile, dtype).tobytes() == square.tobytes()
             columns, left = slice(*sorted(rng.choice(side + 1, 2, replace=False).tolist())), expected.shape[1]
             gap = np.ones((len(expected), rng.integers(2), bands), dtype)
-            parts.append(tile_codec.Part(tile, rows, columns, slice(left, left + columns.stop - columns.start)))
+            parts.append(tile_codec.Part(tile, rows, columns, left))
             expected = np.concatenate([expected, square[rows, columns], gap], axis=1, dtype=dtype)
     strip = np.ones_like(expected)
     tile_codec.decode_strip(parts, strip)
@@ -47,15 +47,14 @@ def test_words_are_as_the_format_says():
     square = ground(np.random.default_rng(1), np.dtype("<i2"), 9, 1, 100)[:, :, 0].clip(-999)
     square[4, 4] = 30_000
     (data,) = (each for each in tile_codec.candidates(square) if each[0] == 3)
-    count, *numbers = struct.unpack("<xI3x9Q9h2I2h", data)
+    count, *numbers = struct.unpack("<xI3x18Q9h2I2h", data)
     rises = []
-    for word in numbers[:9]:
-        summed = word * 0x0101010101010101 % 2**64
-        rises += struct.unpack("<8b", summed.to_bytes(8, "little"))
-    for place, rise in zip(numbers[18:20], numbers[20:], strict=True):
+    for word in numbers[:18]:
+        rises += struct.unpack("<8b", (word * 0x0101010101010101 % 2**64).to_bytes(8, "little"))
+    for place, rise in zip(numbers[27:29], numbers[29:], strict=True):
         rises[place] = rise
     assert count == 2
-    assert np.array_equal(np.cumsum([np.cumsum(numbers[9:18]), *np.reshape(rises, (8, 9))], axis=0), square)
+    assert np.array_equal(np.reshape(rises, (9, 16))[:, :9].cumsum(axis=0) + numbers[18:27], square)
 
 
 @pytest.mark.parametrize("slope", [20, 30_000])
