@@ -10,7 +10,7 @@ eight. Elsewhere whole rows are differenced, as in the editable map, and stored 
 
 import itertools
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,11 +87,12 @@ def checked(data: bytes, dtype: np.dtype[Any], side: int, bands: int, what: str)
     return Encoded(data, side, bands)
 
 
-def decode(tile: Encoded, dtype: np.dtype[Any]) -> Array:
-    """The whole [z, x] or [z, x, band] square."""
-    square, whole = np.empty((tile.side, tile.side, tile.bands), dtype), slice(0, tile.side)
-    decode_strip([Part(tile, whole, whole, 0)], square)
-    return square if tile.bands > 1 else square[:, :, 0]
+def decode(tiles: Sequence[Encoded], dtype: np.dtype[Any]) -> list[Array]:
+    """Whole tiles of one shape, as [z, x] or [z, x, band] squares that lie side by side."""
+    side, bands, whole = tiles[0].side, tiles[0].bands, slice(0, tiles[0].side)
+    strip = np.empty((side, len(tiles), side, bands) if bands > 1 else (side, len(tiles), side), dtype)
+    decode_strip((Part(tile, whole, whole, number * side) for number, tile in enumerate(tiles)), strip)
+    return list(strip.swapaxes(0, 1))
 
 
 def decode_strip(parts: Iterable[Part], strip: Array) -> None:

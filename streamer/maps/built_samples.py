@@ -33,25 +33,32 @@ def read(
     tiles: Tiles, channel: Raster, layers: Mapping[Cell, Layer], sx: int, sz: int, width: int, depth: int
 ) -> Array:
     """`layers` are those under the rectangle, row by row."""
-    pieces = list(_pieces(channel, layers, sx, sz, width, depth))
-    strips: dict[tuple[int, int], list[tuple[_Piece, Entry]]] = {}
-    for piece, entry in zip(pieces, tiles.find(channel, [piece.tile for piece in pieces]), strict=True):
-        if isinstance(entry, StreamerError):
-            raise entry
-        strips.setdefault((piece.near, piece.far), []).append((piece, entry))
-    if sum((piece.right - piece.left) * (piece.far - piece.near) for piece in pieces) == width * depth:
+    pieces = {piece.tile: piece for piece in _pieces(channel, layers, sx, sz, width, depth)}
+    if sum((each.right - each.left) * (each.far - each.near) for each in pieces.values()) == width * depth:
         samples = np.empty(shape_of(channel, depth, width), channel.dtype)
     else:
         samples = assembly.filled(channel, depth, width)
-    for (near, far), strip in strips.items():
-        if len(pieces) > _KEPT_TILES:
-            parts = (Part(tiles.encoded(channel, p.tile, entry), p.rows, p.columns, p.left) for p, entry in strip)
-            tile_codec.decode_strip(parts, samples[near:far])
-        else:
-            for piece, entry in strip:
-                square = tiles.square(channel, piece.tile, entry)
-                samples[near:far, piece.left : piece.right] = square[piece.rows, piece.columns]
+    (_place_strips if len(pieces) > _KEPT_TILES else _place_kept)(tiles, channel, pieces, samples)
     return samples
+
+
+def _place_kept(tiles: Tiles, channel: Raster, pieces: dict[Tile, _Piece], samples: Array) -> None:
+    for tile, square in tiles.read(channel, list(pieces)):
+        if isinstance(square, StreamerError):
+            raise square
+        piece = pieces[tile]
+        samples[piece.near : piece.far, piece.left : piece.right] = square[piece.rows, piece.columns]
+
+
+def _place_strips(tiles: Tiles, channel: Raster, pieces: dict[Tile, _Piece], samples: Array) -> None:
+    strips: dict[tuple[int, int], list[tuple[_Piece, Entry]]] = {}
+    for piece, entry in zip(pieces.values(), tiles.find(channel, list(pieces)), strict=True):
+        if isinstance(entry, StreamerError):
+            raise entry
+        strips.setdefault((piece.near, piece.far), []).append((piece, entry))
+    for (near, far), strip in strips.items():
+        parts = (Part(tiles.encoded(channel, each.tile, at), each.rows, each.columns, each.left) for each, at in strip)
+        tile_codec.decode_strip(parts, samples[near:far])
 
 
 def _pieces(

@@ -79,16 +79,13 @@ class BuiltStore(MountStore):
                 raise _OtherSettings
             else:
                 wanted |= _by_tile(cell, layer, groups[cell])
-        for (tile, part), entry in zip(wanted.items(), self._tiles.find(channel, list(wanted)), strict=True):
-            try:
-                if isinstance(entry, StreamerError):
-                    found |= dict.fromkeys(part, entry)
-                elif isinstance(channel, Records):
-                    found |= self._cut_records(channel, tile, self._tiles.records(channel, tile, entry), part)
-                else:
-                    found |= _cut_squares(channel, tile.layer, self._tiles.square(channel, tile, entry), part, border)
-            except StreamerError as error:
-                found |= dict.fromkeys(part, error)
+        for tile, data in self._tiles.read(channel, list(wanted)):
+            if isinstance(data, StreamerError):
+                found |= dict.fromkeys(wanted[tile], data)
+            elif isinstance(channel, Records):
+                found |= self._cut_records(channel, tile, data, wanted[tile])
+            else:
+                found |= _cut_squares(channel, tile.layer, data, wanted[tile], border)
         return found
 
     def _read_samples(self, channel: Raster, sx: int, sz: int, width: int, depth: int) -> Array:
@@ -107,7 +104,7 @@ class BuiltStore(MountStore):
             end = ends.item(cz % count, cx % count)
             plain, present = (
                 data[end - sizes.item(cz % count, cx % count) : end],
-                tile.layer.masks[cz % side, cx % side],
+                tile.layer.masks[cz % side][cx % side],
             )
             try:
                 what = f'{self._files.name}: chunk ({cx}, {cz}) of "{channel.name}"'
@@ -124,22 +121,21 @@ class _OtherSettings(Exception):
 def _by_tile(field: Cell, layer: Layer, chunks: list[Cell]) -> dict[Tile, list[Cell]]:
     """Those of a field's chunks that are not empty."""
     sizes, across = layer.contents.chunk_bytes, layer.tiles_across
-    if not sizes.all():
+    if not layer.is_whole:
         chunks = [(cx, cz) for cx, cz in chunks if sizes.item(cz % len(sizes), cx % len(sizes))]
     groups = {(0, 0): chunks} if chunks and across == 1 else grid.by_square(chunks, layer.stored.tile_chunks)
     return {Tile(field, (tx % across, tz % across), layer): part for (tx, tz), part in groups.items()}
 
 
 def _cut_squares(channel: Raster, layer: Layer, square: Array, chunks: list[Cell], border: int) -> Outcomes[Blocks]:
-    stored, side, per_field = layer.stored, chunk_side(channel), field_chunks(channel)
-    count, masks, wide = stored.tile_chunks, layer.masks, side + 2 * border
-    spans = [slice(start, start + wide) for start in range(stored.border - border, len(square), side)]
+    side, count, across = chunk_side(channel), layer.stored.tile_chunks, field_chunks(channel)
+    spans = [slice(at, at + side + 2 * border) for at in range(layer.stored.border - border, len(square), side)]
+    masks = layer.masks
     found: Outcomes[Blocks] = {
-        (cx, cz): Blocks(masks[cz % per_field, cx % per_field], square[spans[cz % count], spans[cx % count]])
+        (cx, cz): Blocks(masks[cz % across][cx % across], square[spans[cz % count], spans[cx % count]])
         for cx, cz in chunks
     }
-    if not layer.has_same_fill:
-        for cell, blocks in checked(found).items():
-            chunk_codec.fill_absent((data := blocks.data.copy())[None], blocks.present[None], channel.fill)
-            found[cell] = Blocks(blocks.present, data)
+    for cell, blocks in () if layer.has_same_fill else checked(found).items():
+        chunk_codec.fill_absent((data := blocks.data.copy())[None], blocks.present[None], channel.fill)
+        found[cell] = Blocks(blocks.present, data)
     return found

@@ -1,8 +1,9 @@
 """Finding and reading a built map's parts: for each field a small head, and tiles of many chunks."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -14,12 +15,13 @@ from streamer.maps.outcomes import Outcomes
 from streamer.maps.store import Contents, check_layout
 from streamer.model import grid, limits
 from streamer.model.channels import Raster, Records, Stored, chunk_side, field_chunks
-from streamer.model.grid import FIELD_BLOCKS, Array, Cell, Mask
+from streamer.model.grid import FIELD_BLOCKS, Cell, Mask
 from streamer.storage.recent import Recent
 from streamer.vfs.files import MountFiles
 from streamer.vfs.volume import Entry
 
 _RECENT_BYTES = 4 * limits.MIB
+_DECODED_TOGETHER = 4
 
 
 class Layer:
@@ -28,6 +30,7 @@ class Layer:
     def __init__(self, channel: Stored, stored: BuiltLayer) -> None:
         self.stored = stored
         self.tiles_across = field_chunks(channel) // stored.tile_chunks
+        self.is_whole = not stored.present.strip(b"\xff")
         self.has_same_fill = isinstance(channel, Records) or stored.fill == built.fill_of(channel)
         """A mod's world.json may give the channel another fill than its tiles were built with."""
         self._channel = channel
@@ -41,14 +44,15 @@ class Layer:
         return Contents(mask, np.where(is_written, chunk_codec.raster_bytes(channel), 0))
 
     @cached_property
-    def masks(self) -> Mask:
-        """[row, column, z, x]: each chunk's written blocks."""
-        return grid.split_squares(self.contents.blocks, self._channel.chunk_blocks)
+    def masks(self) -> Mask | list[list[Mask]]:
+        """By row and column: each chunk's written blocks."""
+        squares = np.ascontiguousarray(grid.split_squares(self.contents.blocks, self._channel.chunk_blocks))
+        return [[squares[0, 0]] * len(squares)] * len(squares) if self.is_whole else squares
 
     @cached_property
     def tiles(self) -> list[Cell]:
         """Those that are not empty, row by row."""
-        if not self.stored.present.strip(b"\xff"):
+        if self.is_whole:
             return list(grid.cells_under(0, 0, self.tiles_across, self.tiles_across, 1))
         return built.tiles_in(self.contents.chunk_bytes, self.stored.tile_chunks)
 
@@ -93,26 +97,40 @@ class Tiles:
             for each, tile in zip(found, tiles, strict=True)
         ]
 
-    def records(self, channel: Records, tile: Tile, entry: Entry) -> bytes:
-        data: bytes | None = self._recent.get(entry.stamp)
-        if data is None:
-            data = self._recent.put(entry.stamp, self._read(channel, tile, entry, limits.CHUNK_BYTES), entry.size_bytes)
-        return data
-
-    def square(self, channel: Raster, tile: Tile, entry: Entry) -> Array:
-        """A whole tile with its border."""
-        key = entry.stamp, channel.name, tile.layer.stored.border
-        square: Array | None = self._recent.get(key)
-        if square is None:
-            square = tile_codec.decode(self.encoded(channel, tile, entry), channel.dtype)
-            self._recent.put(key, square, square.nbytes)
-        return square
+    def read(self, channel: Stored, tiles: Sequence[Tile]) -> Iterator[tuple[Tile, Any]]:
+        """In any order, each with its error, the bytes of its records, or its square of samples and border."""
+        waiting: list[tuple[Tile, Hashable, tile_codec.Encoded]] = []
+        for tile, entry in zip(tiles, self.find(channel, tiles), strict=True):
+            try:
+                if isinstance(entry, StreamerError):
+                    yield tile, entry
+                elif (
+                    kept := self._recent.get(key := (entry.stamp, channel.name, tile.layer.stored.border))
+                ) is not None:
+                    yield tile, kept
+                elif isinstance(channel, Records):
+                    data = self._read(channel, tile, entry, limits.CHUNK_BYTES)
+                    yield tile, self._recent.put(key, data, len(data))
+                else:
+                    encoded = self.encoded(channel, tile, entry)
+                    if waiting and (len(waiting) == _DECODED_TOGETHER or encoded.side != waiting[0][2].side):
+                        yield from self._decode(channel, waiting)
+                    waiting.append((tile, key, encoded))
+            except StreamerError as error:
+                yield tile, error
+        yield from self._decode(channel, waiting)
 
     def encoded(self, channel: Raster, tile: Tile, entry: Entry) -> tile_codec.Encoded:
         side = tile.layer.stored.tile_chunks * chunk_side(channel) + 2 * tile.layer.stored.border
         limit_bytes = min(tile_codec.largest_bytes(channel.dtype, side, channel.bands), 2 * limits.CHUNK_BYTES)
         data = self._read(channel, tile, entry, limit_bytes)
         return tile_codec.checked(data, channel.dtype, side, channel.bands, entry.location)
+
+    def _decode(self, channel: Stored, waiting: list[tuple[Tile, Hashable, tile_codec.Encoded]]) -> Iterator[Any]:
+        squares = tile_codec.decode([encoded for _, _, encoded in waiting], channel.dtype) if waiting else []
+        for (tile, key, _), square in zip(waiting, squares, strict=True):
+            yield tile, self._recent.put(key, square, square.nbytes)
+        waiting.clear()
 
     def _read_layer(self, channel: Stored, entry: Entry, key: Hashable) -> Layer | None:
         stored = built.decode_head(self._files.read(entry, limits.CHUNK_BYTES), entry.location).get(channel.name)
@@ -122,7 +140,7 @@ class Tiles:
         side = field_chunks(channel)
         if side % stored.tile_chunks or (isinstance(channel, Records) and len(stored.chunk_bytes) != 4 * side * side):
             raise CorruptDataError(f"{entry.location} is damaged: it does not fit its channel")
-        return self._recent.put(key, Layer(channel, stored), FIELD_BLOCKS**2 + 8 * side * side)
+        return self._recent.put(key, Layer(channel, stored), 2 * FIELD_BLOCKS**2 + 8 * side * side)
 
     def _read(self, channel: Stored, tile: Tile, entry: Entry, limit_bytes: int) -> bytes:
         try:

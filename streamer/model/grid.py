@@ -1,5 +1,6 @@
 """Blocks, chunks and fields as squares of one signed grid."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -38,10 +39,10 @@ def overlap(
 
 def by_square(cells: Iterable[Cell], side: int) -> dict[Cell, list[Cell]]:
     """Group cells by the larger square, `side` cells wide, that holds them."""
-    groups: dict[Cell, list[Cell]] = {}
+    groups: defaultdict[Cell, list[Cell]] = defaultdict(list)
     for cell in cells:
-        groups.setdefault((cell[0] // side, cell[1] // side), []).append(cell)
-    return groups
+        groups[cell[0] // side, cell[1] // side].append(cell)
+    return dict(groups)
 
 
 def hilbert_index(cell: Sequence[int]) -> int:

@@ -104,13 +104,13 @@ class Delivery:
             or len(handover.unsent) > (0 if handover.is_whole else _LENT_AHEAD)
         ):
             return False
-        if self._send_run(plain_only=True):
+        if self._send_run(_RUN_EVENTS, plain_only=True):
             return True
         if self._plan.is_calm and not handover.is_under_way():
             self._rest()
         return False
 
-    def take(self) -> None:
+    def take(self, *, has_time: bool = False) -> None:
         """For the game's thread, once `handover.unsent` is empty: refill it, unless nothing is due."""
         plan, handover = self._plan, self.handover
         handover.commit()
@@ -118,22 +118,22 @@ class Delivery:
             plan.refresh(())
         if self.changes.has_one():
             self.changes.send_one()
-        elif not self._send_run(plain_only=False):
+        elif not self._send_run(_DUE_AT_A_TIME if has_time else _RUN_EVENTS, plain_only=False):
             if (view := self._next_short()) is not None:
                 handover.send_whole([self._report_shortfall(view)])
             else:
                 self._rest()
 
-    def _send_run(self, *, plain_only: bool) -> bool:
+    def _send_run(self, most: int, *, plain_only: bool) -> bool:
         # Unloads and loads take turns: the first free memory, but after a teleport the ground cannot wait for them.
         self._unloads_first = not self._unloads_first
         if not (self._unloads_first and self._has_leaver()) and (lane := self._next_lane()) is not None:
             if plain_only and lane.due.item(0) in self._table.errors:
                 self._plan.is_calm = False
                 return False
-            self._announce(lane)
+            self._announce(lane, most)
         elif self._has_leaver():
-            self.handover.send_unloads(self._leavers())
+            self.handover.send_unloads(self._leavers(most))
         else:
             return False
         return True
@@ -205,10 +205,10 @@ class Delivery:
         if (view := self._view_of.get(lane)) is not None and (self._plan.memory.is_tight or view.shortfall):
             self._short[view] = None
 
-    def _announce(self, lane: Lane) -> None:
+    def _announce(self, lane: Lane, most: int) -> None:
         """Equal lanes take turns within a run. What it does not reach stays in their `due`."""
         table, lanes = self._table, [lane, *filter(self._has_due, self._rota.equals(_RUN_LANES)[1:])]
-        dues = [each.due[: _RUN_EVENTS // len(lanes)].tolist() for each in lanes]
+        dues = [each.due[: most // len(lanes)].tolist() for each in lanes]
         run = list(dict.fromkeys(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*dues)))))
         if table.errors:  # A failure, or a recovery from one, goes alone.
             run = run[: next((max(place, 1) for place, slot in enumerate(run) if slot in table.errors), None)]
@@ -227,10 +227,10 @@ class Delivery:
             self._reports[first] = LoadFailed(key, table.errors[first], bool(table.stage[first] == FAILING))
             self.handover.send_whole([self._reports[first]])
 
-    def _leavers(self) -> Array:
+    def _leavers(self, most: int) -> Array:
         """The first of `leaving`, and those right behind it that can go too."""
         table, leaving = self._table, self._plan.leaving
-        slots = np.array(list(dict.fromkeys([leaving.popleft() for _ in range(min(len(leaving), _RUN_EVENTS))])))
+        slots = np.array(list(dict.fromkeys([leaving.popleft() for _ in range(min(len(leaving), most))])))
         is_free = (table.users[slots] == 0) & ((table.keeps[slots] == 0) | table.refused[slots])
         is_free &= table.lent[slots] == 0
         is_loaded = table.told[slots] == LOADED

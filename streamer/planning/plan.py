@@ -165,7 +165,7 @@ class Plan:
 
     def release(self) -> None:
         """Let go of everything for good, though the game may keep its windows around."""
-        self.table.free(np.flatnonzero(self.table.in_use())[1:])
+        self.table.clear()
         self.memory.held_bytes = 0
         for lane in self.lanes:
             lane.reconsider()

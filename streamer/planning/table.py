@@ -1,5 +1,6 @@
 """Every item that the plan knows of, as a slot in parallel arrays."""
 
+import itertools
 from typing import Any, Final
 
 import numpy as np
@@ -131,7 +132,7 @@ class Table:
 
     def intern(self, keys: list[Any]) -> Array:
         """The slots of these keys, which are made if need be."""
-        fresh = [key for key in keys if key not in self.slots]
+        fresh = list(itertools.filterfalse(self.slots.__contains__, keys))
         if fresh:
             while len(self._free) < len(fresh):
                 self._grow()
@@ -141,9 +142,10 @@ class Table:
                 self.keys[slot] = self.labels[slot] = key
             for key in self._revisions.keys() & fresh if self._revisions else ():
                 self.labels[self.slots[key]] = self._revisions[key]
-            self.kind[taken] = [_KINDS.get(type(key), PAGE) for key in fresh]
+            slots = np.array(taken, np.intp)
+            self.kind[slots] = np.frombuffer(bytes(map(_KINDS.get, map(type, fresh), itertools.repeat(PAGE))), np.uint8)
             if len(fresh) == len(keys):
-                return np.array(taken, np.intp)
+                return slots
         return np.fromiter(map(self.slots.__getitem__, keys), np.intp, len(keys))
 
     def add_page(self, listing: Listing) -> Page:
@@ -176,6 +178,13 @@ class Table:
         for slot in self.errors.keys() & listed:
             self.forget_failure(slot)
         self._free += listed
+
+    def clear(self) -> None:
+        """Let go of every object at once. The columns stay, for lanes that still name slots."""
+        for objects in (self.keys, self.labels, self.contents, self.values, self.homes):
+            objects[:] = [None] * len(objects)
+        self.slots.clear()
+        self.errors.clear()
 
     def revise(self, slot: int) -> None:
         label = self.labels[slot]

@@ -22,7 +22,8 @@ class ChunkMaker:
         self._dtype = channel.dtype
         self._size = block_size * channel.chunk_blocks
         self._blocks = channel.chunk_blocks, channel.chunk_blocks
-        self._all_present: Mask = np.ndarray(self._blocks, bool, b"\1" * channel.chunk_blocks**2)
+        self._all_written = b"\1" * channel.chunk_blocks**2
+        self._all_present: Mask = np.ndarray(self._blocks, bool, self._all_written)
         self.raster_bytes = 0
         if isinstance(channel, Raster):
             side, border = chunk_side(channel), channel.border
@@ -32,13 +33,11 @@ class ChunkMaker:
 
     def from_blocks(self, key: ChunkKey, blocks: Blocks) -> Content:
         counts = None if blocks.counts is None else blocks.counts.astype("<u4", copy=False).tobytes()
-        # `tobytes` of a view goes an element at a time, and `copy` a row at a time.
-        data = blocks.data.copy() if counts is None else blocks.data
-        return self.from_bytes(key, data.tobytes(), blocks.present.tobytes(), counts)
+        return self.from_bytes(key, blocks.data.tobytes(), blocks.present.tobytes(), counts)
 
     def from_bytes(self, key: ChunkKey, data: bytes, present: bytes, counts: bytes | None) -> Content:
         origin, mask = (key.cx * self._size, key.cz * self._size), self._all_present
-        if present != mask.base:
+        if present != self._all_written:
             mask = np.ndarray(self._blocks, bool, present)
         if counts is not None:
             records = np.ndarray(len(data) // self._dtype.itemsize, self._dtype, data)

@@ -1,6 +1,7 @@
 """What the scheduler needs of storage, and the reader that does the work."""
 
 import itertools
+import operator
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -97,12 +98,17 @@ def open_reader(
 def answer_by_kind(keys: Sequence[Key], answer_alike: Callable[[list[Any]], Sequence[Answer]]) -> list[Answer]:
     """Neighbouring keys of one type and channel are answered together. An error that is raised answers them all."""
     answers: list[Answer] = []
-    for _, alike in itertools.groupby(keys, lambda key: (type(key), getattr(key, "channel", None))):
-        group = list(alike)
-        try:
-            answers += answer_alike(group)
-        except StreamerError as error:
-            answers += [error] * len(group)
+    for kind, of_kind in itertools.groupby(keys, type):
+        for _, alike in itertools.groupby(
+            of_kind, operator.attrgetter("channel") if hasattr(kind, "channel") else type
+        ):
+            group = list(alike)
+            try:
+                answers += answer_alike(group)
+            except StreamerError as error:
+                answers += [error] * len(group)
+    if not any(issubclass(kind, StreamerError) for kind in set(map(type, answers))):
+        return answers
     return [detached(each) if isinstance(each, StreamerError) else each for each in answers]
 
 

@@ -30,6 +30,7 @@ from streamer.runtime.session import Session
 from streamer.runtime.window import Hold, Window, checked_area
 
 _QUICK_EVENTS = 24
+_LONG_BUDGET_S = 0.05  # No frame is at stake, so events are made in longer runs, which costs less.
 _UNLOADS = frozenset({ChunkUnloaded, NodeUnloaded, AssetUnloaded})
 
 
@@ -146,7 +147,7 @@ class _Streaming:
             while not scheduler.is_closed:
                 if scheduler.fault is not None:
                     raise scheduler.fault
-                if not unsent and not self._refill():
+                if not unsent and not self._refill(has_time=budget_s > _LONG_BUDGET_S):
                     return
                 while unsent:
                     event = unsent.popleft()
@@ -170,7 +171,7 @@ class _Streaming:
             if scheduler.loading.is_starved or scheduler.on_change is not None:
                 scheduler.wake()
 
-    def _refill(self) -> bool:
+    def _refill(self, *, has_time: bool) -> bool:
         scheduler = self._scheduler
         if self._plan.is_calm and scheduler.delivery.is_routine() and scheduler.pacer.is_pacing():
             if not scheduler.is_ticking:
@@ -178,7 +179,7 @@ class _Streaming:
             return False
         with scheduler.lock:
             if not (self._unsent or scheduler.is_closed):
-                scheduler.delivery.take()
+                scheduler.delivery.take(has_time=has_time)
             self._plan.news |= scheduler.fault is not None
         if not self._unsent:
             self._note_first_load()

@@ -33,7 +33,7 @@ def test_a_strip_of_any_modes_decodes_to_the_same_bits_and_leaves_gaps_alone(dty
         for data in tile_codec.candidates(square):
             assert len(data) <= tile_codec.largest_bytes(dtype, side, bands)
             tile = tile_codec.checked(data, dtype, side, bands, "tile")
-            assert tile_codec.decode(tile, dtype).tobytes() == square.tobytes()
+            assert tile_codec.decode([tile, tile], dtype)[1].tobytes() == square.tobytes()
             columns, left = slice(*sorted(rng.choice(side + 1, 2, replace=False).tolist())), expected.shape[1]
             gap = np.ones((len(expected), rng.integers(2), bands), dtype)
             parts.append(tile_codec.Part(tile, rows, columns, left))

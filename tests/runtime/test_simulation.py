@@ -86,6 +86,7 @@ class Simulation(Game):
         self.decoders = Decoders({"height": lambda chunk: np.zeros(1000 + 900 * (chunk.key.cx % 5))}, {".bin": id})
         self.scheduler = Scheduler(reader, self.decoders, Pacer(), limit_bytes)
         self.scheduler.pacer.is_pacing = lambda: rng.random() < 0.5
+        self.scheduler.pacer.note_poll = lambda: rng.random() < 0.1
         self.start(AsyncWorld(Session(self.scheduler, Renewals(self.scheduler))), limit_bytes)
         self.rng, self.now, self.jobs, self.fault_rate = rng, 0.0, [], 0.45
 
@@ -117,7 +118,8 @@ class Simulation(Game):
         self.now += 60
         for _ in range(3000):
             self.work(0.999)
-            quiet = 0 if self.poll() or self.jobs or self.scheduler.plan.table.version != version else quiet + 1
+            is_busy = self.poll() or self.jobs or self.scheduler.plan.is_stale()
+            quiet = 0 if is_busy or self.scheduler.plan.table.version != version else quiet + 1
             version = self.scheduler.plan.table.version
             if quiet == 3:
                 return
