@@ -9,14 +9,15 @@ from streamer.cli import fly, island, terminal
 from streamer.cli.island.settlements import MAIN_SCENE
 from streamer.errors import InvalidInputError
 from streamer.formats import manifest
+from streamer.storage import disk
 
 
 def demo(folder: Annotated[Path, typer.Argument(help="Where to leave the world.")] = Path("demo-world")) -> None:
     """Generate an island, fly over it, and leave the world and a picture of the flight in FOLDER."""
-    if not (folder / manifest.PATH).exists():
+    if not disk.exists(folder / manifest.PATH):
         with terminal.progress("Generating") as report:
             island.generate(folder, report)
-    elif not (folder / MAIN_SCENE).exists():
+    elif not disk.exists(folder / MAIN_SCENE):
         raise InvalidInputError(f"{folder} already holds another world; name a new folder")
     terminal.say(f"Flying over the island in {folder}")
     fly.fly(str(folder), radius=320, speed=200, seconds=6, plot_file=folder / "flight.png")

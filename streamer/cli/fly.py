@@ -13,6 +13,7 @@ from streamer.cli.slow_link import SlowLink
 from streamer.errors import NotFoundError
 from streamer.model import checks
 from streamer.runtime import opening
+from streamer.storage import disk
 
 _TOUR_S = 10
 _LONGEST_S = 86_400
@@ -39,7 +40,7 @@ def fly(
     bandwidth = checks.number(
         math.inf if bandwidth_mbit is None else bandwidth_mbit, "--bandwidth-mbit", 1e-3, math.inf
     )
-    if plot_file and not plot_file.parent.is_dir():
+    if plot_file and not disk.is_folder(plot_file.parent):
         raise NotFoundError(f"{plot_file.parent}: there is no such folder for --plot")
     way = routes.read(route) if route else None
     if seconds is None:

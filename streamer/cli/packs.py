@@ -29,7 +29,7 @@ _Patch = Annotated[Path, typer.Argument(help="The patch.")]
 @app.command()
 def create(folder: _Folder, pack: _Pack, key_file: options.KeyFile = None) -> None:
     """Put every file of a folder into a new pack, as it is."""
-    if not folder.is_dir():
+    if not disk.is_folder(folder):
         raise NotFoundError(f"{folder}: there is no such folder")
     entries = [entry for entry in Folder(folder).walk() if Path(entry.location).resolve() != pack.resolve()]
     with terminal.progress("Packing") as report, writer.replacing(pack, options.key_in(key_file)) as changes:

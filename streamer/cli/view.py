@@ -11,6 +11,7 @@ from streamer.cli import options, terminal
 from streamer.engines import tile_maps
 from streamer.errors import InvalidInputError, NotFoundError
 from streamer.runtime import opening
+from streamer.storage import disk
 
 
 def view(
@@ -24,7 +25,7 @@ def view(
     """Fly through a world with the keyboard and mouse."""
     if screenshot and screenshot.suffix.lower() != ".png":
         raise InvalidInputError(f"{screenshot}: the name for --screenshot must end in .png")
-    if screenshot and not screenshot.parent.is_dir():
+    if screenshot and not disk.is_folder(screenshot.parent):
         raise NotFoundError(f"{screenshot.parent}: there is no such folder for --screenshot")
     settings = opening.Settings(source, scene, encryption_key=options.key_in(key_file))
     with tile_maps.opened(settings) as files:

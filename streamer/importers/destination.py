@@ -10,7 +10,7 @@ import numpy as np
 
 from streamer.errors import os_errors
 from streamer.formats import manifest
-from streamer.maps import editor
+from streamer.maps import checkouts, editor
 from streamer.maps.outcomes import checked
 from streamer.model.channels import Channel, Raster
 from streamer.model.grid import FIELD_BLOCKS
@@ -28,12 +28,12 @@ class Destination:
     def read_file(self, path: str) -> bytes | None:
         location = self._folder.locate(path)
         with os_errors(location):
-            return location.read_bytes() if location.is_file() else None
+            return location.read_bytes() if disk.is_file(location) else None
 
     def write_file(self, path: str, data: bytes) -> None:
         location = self._folder.locate(path)
         with os_errors(location):
-            if location.exists():
+            if disk.exists(location):
                 kept = Path(tempfile.mkdtemp(dir=self._keep), "file")
                 shutil.copy2(location, kept)
                 self._undo.callback(disk.system.replace, kept, location)
@@ -55,17 +55,17 @@ class Destination:
 def importing(folder: Path, block_size: float = 4.0) -> Iterator[Destination]:
     """Opens the world, or makes it with `block_size` if there is none, and commits at the end."""
     with ExitStack() as undo:
-        if folder.is_dir() and Folder(folder).find(manifest.PATH):
+        if disk.is_folder(folder) and Folder(folder).find(manifest.PATH):
             opened = editor.edit(folder)
         else:
-            made = [folder / manifest.PATH, folder / editor.PRIVATE_FOLDER]
-            missing = {_first_missing(each) for each in made if not each.exists()}
+            made = [folder / manifest.PATH, folder / checkouts.PRIVATE_FOLDER]
+            missing = {_first_missing(each) for each in made if not disk.exists(each)}
             opened = editor.create(folder, [], block_size=block_size)
             for each in missing:
                 undo.callback(_remove, each)
         with (
             opened,
-            tempfile.TemporaryDirectory(dir=folder / editor.PRIVATE_FOLDER) as keep,
+            tempfile.TemporaryDirectory(dir=folder / checkouts.PRIVATE_FOLDER) as keep,
             ExitStack() as undo_files,
         ):
             yield Destination(folder, opened, undo_files, Path(keep))
@@ -77,11 +77,11 @@ def importing(folder: Path, block_size: float = 4.0) -> Iterator[Destination]:
 def _first_missing(location: Path) -> Path:
     """The outermost of what writing to `location` will create."""
     location = location.absolute()
-    while not location.parent.exists():
+    while not disk.exists(location.parent):
         location = location.parent
     return location
 
 
 def _remove(location: Path) -> None:
     with suppress(OSError):  # The error that stopped the import matters more.
-        shutil.rmtree(location) if location.is_dir() else location.unlink()
+        shutil.rmtree(location) if disk.is_folder(location) else location.unlink()

@@ -11,7 +11,7 @@ from msgspec import Struct
 from streamer.errors import InvalidInputError, NotFoundError, StreamerError
 from streamer.formats import built, field, glb, journal, manifest, scene_file, scene_tree
 from streamer.importers.destination import Destination, importing
-from streamer.maps import editor
+from streamer.maps import checkouts
 from streamer.model import limits, paths
 from streamer.model.channels import Scene
 from streamer.storage import disk
@@ -19,7 +19,7 @@ from streamer.storage.blobs import read_whole
 from streamer.vfs.files import Files
 from streamer.vfs.mounts import VFS
 
-_RESERVED_FOLDERS = (built.FOLDER, editor.PRIVATE_FOLDER, ".git")
+_RESERVED_FOLDERS = (built.FOLDER, checkouts.PRIVATE_FOLDER, ".git")
 
 
 class Imported(Struct, frozen=True):

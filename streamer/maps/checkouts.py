@@ -40,8 +40,7 @@ def require_checked_out(folder: Path, fields: Iterable[Cell]) -> None:
 
 
 def is_exclusive(folder: Path) -> bool:
-    with os_errors(folder):
-        return (folder / EXCLUSIVE_PATH).exists()
+    return disk.exists(folder / EXCLUSIVE_PATH)
 
 
 def read_record(folder: Path) -> Record:
@@ -73,10 +72,9 @@ def _write_record(folder: Path, record: Record) -> None:
 def private_file(folder: Path, name: str) -> Path:
     """A place in the world that git ignores."""
     private = folder / PRIVATE_FOLDER
-    with os_errors(private):
-        if not (private / ".gitignore").exists():
-            disk.make_folder(private)
-            disk.write_whole(private / ".gitignore", b"*\n")
+    if not disk.exists(private / ".gitignore"):
+        disk.make_folder(private)
+        disk.write_whole(private / ".gitignore", b"*\n")
     return private / name
 
 

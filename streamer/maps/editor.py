@@ -8,7 +8,7 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from streamer.errors import InvalidInputError, NotFoundError, StreamerError, os_errors
+from streamer.errors import InvalidInputError, NotFoundError, StreamerError
 from streamer.formats import built, field, manifest
 from streamer.formats.history import Head, Step, encode_head
 from streamer.maps import checkouts, commits, edits, history, steps
@@ -23,8 +23,6 @@ from streamer.storage import disk, locks
 from streamer.vfs import mounts
 from streamer.vfs.files import Files, MountFiles
 from streamer.vfs.folder import Folder
-
-PRIVATE_FOLDER = checkouts.PRIVATE_FOLDER
 
 
 class Editor(Map):
@@ -193,9 +191,8 @@ def create(folder: disk.Location, channels: Iterable[Channel], *, block_size: fl
     """Start a world in a folder, which may already hold scenes and assets but not another world."""
     new = manifest.make(block_size, channels)
     location = disk.location_of(folder)
-    with os_errors(location):
-        if location.exists() and not location.is_dir():
-            raise InvalidInputError(f"{location} is a file, not a folder")
+    if disk.exists(location) and not disk.is_folder(location):
+        raise InvalidInputError(f"{location} is a file, not a folder")
     disk.make_folder(location)
     with ExitStack() as cleanup:
         volume = _lock(location, cleanup)
@@ -213,11 +210,10 @@ def edit(folder: disk.Location) -> Editor:
 
 def editable_folder(folder: disk.Location) -> Path:
     location = disk.location_of(folder)
-    with os_errors(location):
-        if location.is_file() or (location / built.FOLDER).exists():
-            raise InvalidInputError(f"{location} is not an editable world; use the folder that it was built from")
-        if not location.is_dir() or Folder(location).find(manifest.PATH) is None:
-            raise NotFoundError(f"{location} is not a world: it has no {manifest.PATH}")
+    if disk.is_file(location) or disk.exists(location / built.FOLDER):
+        raise InvalidInputError(f"{location} is not an editable world; use the folder that it was built from")
+    if not disk.is_folder(location) or Folder(location).find(manifest.PATH) is None:
+        raise NotFoundError(f"{location} is not a world: it has no {manifest.PATH}")
     return location
 
 

@@ -37,7 +37,7 @@ class History:
             if not head.first <= number < head.end:
                 return None
             location = self._step(number)
-            if not location.is_file():
+            if not disk.is_file(location):
                 raise CorruptDataError(f"{location}: the undo history is damaged: this step is missing")
             step = history.decode_step(commits.read(location), number, str(location))
         except CorruptDataError as error:
@@ -71,14 +71,14 @@ class History:
     def settle(self) -> Head:
         """Bring the files into line with the head. If this is cut short, the next call goes on."""
         head = self._head()
-        if (staged := self._staged(head.serial)).is_file():
+        if disk.is_file(staged := self._staged(head.serial)):
             with os_errors(staged):
                 disk.system.replace(staged, self._step(head.end - 1))
-        if (abandoned := self._staged(head.serial + 1)).is_file():
+        if disk.is_file(abandoned := self._staged(head.serial + 1)):
             disk.remove(abandoned)
         for outwards in (itertools.count(head.first - 1, -1), itertools.count(head.end)):
             # The farthest goes first, so that those that are left can always be found from the head.
-            for location in reversed(list(itertools.takewhile(Path.is_file, map(self._step, outwards)))):
+            for location in reversed(list(itertools.takewhile(disk.is_file, map(self._step, outwards)))):
                 disk.remove(location)
         return head
 
@@ -86,14 +86,14 @@ class History:
         location = self._folder / history.HEAD_NAME
         with suppress(NotFoundError):
             return history.decode_head(commits.read(location), str(location))
-        if self._folder.is_file() or any(self._folder.glob(f"*{history.STEP_SUFFIX}")):
+        if disk.is_file(self._folder) or any(self._folder.glob(f"*{history.STEP_SUFFIX}")):
             raise CorruptDataError(f"{location}: the undo history is damaged: its head is missing")
         return Head()
 
     def _start_again(self) -> Head:
         with os_errors(self._folder):
-            for location in list(self._folder.iterdir()) if self._folder.is_dir() else [self._folder]:
-                if location.is_file():
+            for location in list(self._folder.iterdir()) if disk.is_folder(self._folder) else [self._folder]:
+                if disk.is_file(location):
                     disk.remove(location)
         return Head()
 

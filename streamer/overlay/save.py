@@ -36,7 +36,7 @@ class Save:
     """The game's thread only queues changes. Whoever reads or flushes next applies them."""
 
     def __init__(self, location: Path, world: Manifest, cleanup: ExitStack) -> None:
-        if location.exists() and not location.is_dir():
+        if disk.exists(location) and not disk.is_folder(location):
             raise InvalidInputError(f"{location} is a file; save= needs a folder")
         disk.make_folder(location)
         self._folder = Folder(location)

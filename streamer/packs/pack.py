@@ -7,7 +7,7 @@ from functools import partial
 from types import TracebackType
 from typing import BinaryIO, Literal, Self
 
-from streamer.errors import InvalidInputError, NotFoundError, os_errors
+from streamer.errors import InvalidInputError, NotFoundError
 from streamer.formats.cipher import checked_key
 from streamer.formats.segments import SEGMENT_BYTES
 from streamer.model import checks, paths
@@ -34,9 +34,8 @@ class Pack:
     def create(cls, path: Location, *, encryption_key: bytes | None = None) -> Self:
         """A new, empty pack, open for writing."""
         location = location_of(path)
-        with os_errors(location):
-            if location.exists():
-                raise InvalidInputError(f'{location} already exists; patch it with Pack.open(path, "w"), or remove it')
+        if disk.exists(location):
+            raise InvalidInputError(f'{location} already exists; patch it with Pack.open(path, "w"), or remove it')
         with writer.replacing(location, checked_key(encryption_key)):
             pass
         return cls.open(location, "w", encryption_key=encryption_key)

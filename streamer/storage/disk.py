@@ -6,6 +6,7 @@ That one narrow door is what lets the tests fail each of them in turn, and lose 
 import errno
 import os
 import secrets
+import stat
 import sys
 import threading
 import time
@@ -164,7 +165,7 @@ class File:
 @contextmanager
 def replacing(location: Path, *, durably: bool = True) -> Iterator[File]:
     """A new file that takes the place of `location`, whole, if the block ends well."""
-    if location.is_dir():
+    if is_folder(location):
         raise InvalidInputError(f"{location} is a folder; name a file to write")
     temporary = location.with_name(f".{secrets.token_hex(6)}{TEMPORARY_SUFFIX}")
     try:
@@ -199,11 +200,23 @@ def sync_folder(location: Path) -> None:
 
 
 def make_folder(location: Path) -> None:
-    with os_errors(location):
-        if not location.is_dir():
-            make_folder(location.parent)
+    if not is_folder(location):
+        make_folder(location.parent)
+        with os_errors(location):
             location.mkdir(exist_ok=True)
-            sync_folder(location.parent)
+        sync_folder(location.parent)
+
+
+def exists(location: Location) -> bool:
+    return _kind_of(location) is not None
+
+
+def is_file(location: Location) -> bool:
+    return _kind_of(location) == stat.S_IFREG
+
+
+def is_folder(location: Location) -> bool:
+    return _kind_of(location) == stat.S_IFDIR
 
 
 def is_writable(location: Path | str) -> bool:
@@ -215,6 +228,16 @@ def location_of(source: Location) -> Path:
     if not isinstance(source, str | os.PathLike) or "\0" in os.fspath(source):
         raise InvalidInputError(f"a path is needed, not {source!r}")
     return Path(source)
+
+
+def _kind_of(location: Location) -> int | None:
+    """A place that we may not look into is not one that is absent, though pathlib says so from Python 3.14."""
+    try:
+        return stat.S_IFMT(os.stat(location).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise from_os(error, location) from error
 
 
 def _open(location: Path | str, flags: int) -> int:

@@ -80,7 +80,7 @@ class Clone:
     def branch(self) -> Branch:
         """Raises if git is in the middle of something. With no upstream, it is the remote's branch of that name."""
         for marker, action in _UNFINISHED.items():
-            if (self.git_folder / marker).exists():
+            if disk.exists(self.git_folder / marker):
                 raise GitError(f"{self.folder}: a {action} is under way; finish it, or run `git {action} --abort`")
         if (name := self._branch_name()) is None:
             raise GitError(f"{self.folder}: git is on no branch; finish any rebase, or run `git switch BRANCH`")
@@ -152,14 +152,14 @@ class Clone:
 
     def _is_still(self, files: dict[str, bytes | None]) -> bool:
         """Bytes that are the same before and after a moment with no journal are the bytes of that moment."""
-        is_committing = (self.folder / journal.PATH).exists()
+        is_committing = disk.exists(self.folder / journal.PATH)
         return not is_committing and all(self._read(path) == data for path, data in files.items())
 
     def _let_commit_end(self, deadline: float) -> None:
         if time.monotonic() > deadline:
             raise LockedError(f"{self.folder}: an editor is in the middle of a commit; let it finish, or close it")
         time.sleep(0.02)
-        if (self.folder / journal.PATH).exists():
+        if disk.exists(self.folder / journal.PATH):
             with suppress(LockedError):  # If no editor is alive the commit never will end, and opening one undoes it.
                 editor.edit(self.folder).close()
 

@@ -124,7 +124,7 @@ class Locks:
     def _clone_id(self) -> str:
         """Kept with git's own files, where neither `git clean` nor moving the clone loses it."""
         location = self._clone.git_folder / _CLONE_ID
-        if not location.exists():
+        if not disk.exists(location):
             disk.write_whole(location, secrets.token_hex(16).encode())
         return location.read_text("ascii", "replace")
 

@@ -45,7 +45,7 @@ def mark_files(clone: Clone) -> None:
     """Add our lines to the world's .gitattributes and .gitignore, and keep those that are there."""
     for name, lines in _LINES.items():
         location = clone.folder / name
-        text = location.read_bytes() if location.exists() else b""
+        text = location.read_bytes() if disk.exists(location) else b""
         if missing := _missing(lines, text):
             newline = b"\r\n" if b"\r\n" in text else b"\n"
             start = text if not text or text.endswith(b"\n") else text + newline

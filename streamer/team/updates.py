@@ -7,6 +7,7 @@ are merged in the object store first. Only if that succeeds does the working tre
 from collections.abc import Mapping
 from functools import partial
 
+from streamer.storage import disk
 from streamer.team import merging, setup, versions
 from streamer.team.clone import Clone
 from streamer.team.git import Changes, Entry, GitError
@@ -82,5 +83,5 @@ def stored(clone: Clone, files: Mapping[str, bytes]) -> Changes:
 def _is_on_disk(clone: Clone, path: str, entry: Entry | None) -> bool:
     location = clone.git.folder / path
     if entry is None:
-        return not location.exists()
-    return location.is_file() and clone.git.text("hash-object", "--", path) == entry.oid
+        return not disk.exists(location)
+    return disk.is_file(location) and clone.git.text("hash-object", "--", path) == entry.oid

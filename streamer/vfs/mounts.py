@@ -9,7 +9,7 @@ from typing import BinaryIO, NoReturn, Self, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from streamer.errors import InvalidInputError, NotFoundError, StreamerError, os_errors
+from streamer.errors import InvalidInputError, NotFoundError, StreamerError
 from streamer.formats.cipher import checked_key
 from streamer.model import limits, paths
 from streamer.model.paths import PathText
@@ -278,12 +278,10 @@ def listed(source: Location | Sequence[Location]) -> Sequence[Location]:
 
 def open_volume(source: Location, inside: Archives) -> Volume:
     location = disk.location_of(source)
-    with os_errors(location):  # A place that we may not look into is not one that is absent.
-        is_folder, is_file = location.is_dir(), location.is_file()
-    if is_folder:
-        return Folder(location)
-    if is_file:
+    if disk.is_file(location):
         return inside.open(disk.File.open(os.path.abspath(location)))
+    if disk.is_folder(location):
+        return Folder(location)
     raise NotFoundError(f"{location}: there is no such folder or file")
 
 

@@ -131,7 +131,7 @@ class Artwork:
         )
 
     def _bring_in(self, location: Path) -> str | None:
-        if not location.is_file():
+        if not disk.is_file(location):
             self._warn(f"the image {location} was not found; put it there and import again")
             return None
         data = read_whole(disk.File.open(location), documents.FILE_BYTES)

@@ -30,7 +30,7 @@ _BEFORE_TEXT = codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n"
 
 def read(file: Path, kind: str) -> dict[str, Any]:
     """A "map", "tileset" or "template". The contents decide the format, whatever the extension."""
-    if not file.is_file():
+    if not disk.is_file(file):
         raise NotFoundError(f"{file}: there is no such {kind} file")
     data = read_whole(disk.File.open(file), FILE_BYTES)
     is_xml = data.lstrip(_BEFORE_TEXT).startswith(b"<")
