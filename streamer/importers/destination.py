@@ -6,14 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
-
 from streamer.errors import os_errors
 from streamer.formats import manifest
 from streamer.maps import checkouts, editor
-from streamer.maps.outcomes import checked
 from streamer.model.channels import Channel, Raster
-from streamer.model.grid import FIELD_BLOCKS
 from streamer.storage import disk
 from streamer.vfs.folder import Folder
 
@@ -45,10 +41,7 @@ class Destination:
         return self.editor.channels.get(name)
 
     def clear(self, channel: Raster) -> None:
-        """Goes by what is stored, since a channel's extent may be vast and nearly empty."""
-        for (fx, fz), contents in checked(self.editor._store.contents(channel, None)).items():
-            for row, column in np.argwhere(contents.blocks).tolist():
-                self.editor.delete_block(channel.name, fx * FIELD_BLOCKS + column, fz * FIELD_BLOCKS + row)
+        editor.clear_channel(self.editor, channel)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from streamer.maps.field_store import FieldStore
 from streamer.maps.map import Map, sample_origin
 from streamer.model import channels as channel_model
 from streamer.model import checks
-from streamer.model.channels import Channel, Scene
+from streamer.model.channels import Channel, Scene, Stored
 from streamer.model.grid import Cell
 from streamer.storage import disk, locks
 from streamer.vfs import mounts
@@ -206,6 +206,11 @@ def edit(folder: disk.Location) -> Editor:
     """Open a world's folder for changes. Raises `LockedError` if another editor has it."""
     with ExitStack() as cleanup:
         return Editor(_lock(editable_folder(folder), cleanup), cleanup)
+
+
+def clear_channel(editor: Editor, channel: Stored) -> None:
+    """Delete all its blocks, as an uncommitted change."""
+    editor._edited.clear(channel)
 
 
 def editable_folder(folder: disk.Location) -> Path:

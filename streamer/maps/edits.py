@@ -133,6 +133,15 @@ class EditedStore(Store):
                 edit.borrowed[in_chunk] = False
             edit.touched[blocks] = edit.present[blocks] = True
 
+    def clear(self, channel: Stored) -> None:
+        """Goes by what is stored, since a channel's extent may be vast and nearly empty."""
+        side, square = field_chunks(channel), (channel.chunk_blocks,) * 2
+        for (fx, fz), contents in checked(self.contents(channel, None)).items():
+            written = grid.split_squares(contents.blocks, channel.chunk_blocks).any(axis=(2, 3))
+            for row, column in np.argwhere(written).tolist():
+                emptied = Edit.setting(channel, np.ones(square, bool), None)
+                self.edits.setdefault(channel.name, {})[fx * side + column, fz * side + row] = emptied
+
     def fields(self) -> list[Cell]:
         return self.base.fields()
 
