@@ -19,6 +19,7 @@ from streamer.model.grid import Array, Cell
 FOLDER = ".built"
 MAP_FOLDER = f"{FOLDER}/map"
 
+_SCENES_FOLDER = f"{FOLDER}/scenes"
 _REGION_FIELDS = 4  # A region is one folder, and so about one leaf of the pack's index.
 _SHARD_NAMES = 4096
 _HEAD_NAME = re.compile(r"(-?[0-9]+)_(-?[0-9]+)")
@@ -102,8 +103,16 @@ def decode_head(data: bytes, name: str) -> Head:
 
 
 def scene_path(scene: str, page: PageId | None = None) -> str:
-    name = "index" if page is None else "_".join(map(str, page[:4]))
-    return f"{FOLDER}/scenes/{xxh3_64_hexdigest(paths.fold(scene).encode())}/{name}"
+    name = "index" if page is None else _page_name(page)
+    return f"{_SCENES_FOLDER}/{xxh3_64_hexdigest(paths.fold(scene).encode())}/{name}"
+
+
+def is_scene_index(path: str) -> bool:
+    return path.startswith(f"{_SCENES_FOLDER}/") and path.endswith("/index")
+
+
+def page_paths(index_path: str, index: SceneIndex) -> list[str]:
+    return [paths.beside(index_path, _page_name(page)) for page, _, _ in index.pages]
 
 
 def encode_scene(index: SceneIndex) -> bytes:
@@ -137,3 +146,7 @@ def decode_names(data: bytes, pages: int, name: str) -> Array:
     if len(data) % 8 or (table[1] >= pages).any():
         raise CorruptDataError(f"{name} is damaged: it does not fit its scene")
     return table
+
+
+def _page_name(page: PageId) -> str:
+    return "_".join(map(str, page[:4]))

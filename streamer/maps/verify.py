@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, NotFoundError, StreamerError
-from streamer.formats import pack, scene_tree
+from streamer.formats import built, pack, scene_tree
 from streamer.maps.mounted_store import MountedStore
 from streamer.model import grid, limits
 from streamer.model.channels import Scene, Stored, field_chunks
@@ -86,6 +86,9 @@ class Verifier:
                 volume.reader.verify(record)
 
         volume.reader.at_newest(verify)
+        for needed in _needed_by(volume, path):
+            if volume.find(needed) is None:
+                self._report.damage[f"{volume.name} is damaged: {needed} is missing"] = None
         if is_archive(path) and (entry := volume.find(path)) is not None:
             self._check_archive(entry, depth)
 
@@ -121,6 +124,16 @@ class Verifier:
         self._report.damage |= dict.fromkeys(str(each) for each in tree.errors if not isinstance(each, NotFoundError))
         missing = [path for path in dict.fromkeys(tree.nodes.sources) if path and self._files.find(path) is None]
         self._report.warnings += [f'{channel.path}: broken Source: there is no file "{path}"' for path in missing]
+
+
+def _needed_by(volume: Volume, path: str) -> list[str]:
+    """The parts of a built world that this one makes no sense without. With no head, a field would read as empty."""
+    if (cell := built.field_of(path)) is not None:
+        return [built.head_path(cell)]
+    if not built.is_scene_index(path) or (entry := volume.find(path)) is None:
+        return []
+    index = built.decode_scene(blobs.read_whole(entry.open(), limits.SCENE_BYTES), entry.location)
+    return built.page_paths(path, index)
 
 
 def _read_through(entry: Entry) -> None:

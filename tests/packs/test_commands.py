@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import shutil
 import zipfile
 
@@ -102,6 +103,18 @@ def test_verify_names_each_damaged_item(command, tmp_path, town_folder):
     assert "is sound" in command("verify", shutil.copytree(town_folder, tmp_path / "w"))
     worlds.flip(tmp_path / "w/fields/-1_0.field", 200)
     assert "-1_0.field: chunk (" in command("verify", "w", fails=True)
+
+
+@pytest.mark.parametrize(
+    "part", [r"map/.*/-1_0", r"map/.*/-1_0_.*", r"scenes/.*/\d[-\d_]+"], ids=["head", "tile", "page"]
+)
+def test_verify_names_a_part_that_a_built_world_has_lost(command, tmp_path, town_folder, part):
+    streamer.build(town_folder, tmp_path / "w.pak")
+    assert "is sound" in command("verify", "w.pak")
+    lost = next(path for path in contents_of(tmp_path / "w.pak") if re.fullmatch(rf"\.built/{part}", path))
+    with streamer.Pack.open(tmp_path / "w.pak", "w") as pack:
+        pack.remove(lost)
+    assert f"{lost} is missing" in command("verify", "w.pak", fails=True)
 
 
 def test_a_key_file_must_be_the_key_itself(command, tmp_path):
