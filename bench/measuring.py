@@ -1,5 +1,6 @@
 """Timing, rows of results, and the terrain that the benchmarks share."""
 
+import random
 import statistics
 import subprocess
 import sys
@@ -34,10 +35,14 @@ class Row:
 
 
 def race(runners: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Each runner's median seconds. They take turns, so that a busy moment on the machine falls on them all."""
+    """Each runner's median seconds.
+
+    They take turns, so that a busy moment on the machine falls on them all. The order changes each round, since a
+    runner inherits the processor's cache and the heap from the one before.
+    """
     times: dict[str, list[float]] = {name: [] for name in runners}
-    for _ in range(rounds):
-        for name, run in runners.items():
+    for number in range(rounds):
+        for name, run in random.Random(number).sample(list(runners.items()), len(runners)):
             started = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - started)

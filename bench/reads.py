@@ -30,7 +30,7 @@ def run(scratch: Path) -> Iterator[Row]:
             readers[name, side] = store(folder, samples, side)
             sizes[name, side] = sum(each.stat().st_size for each in folder.rglob("*") if each.is_file())
     assert all(np.array_equal(read(), samples) for read in readers.values())
-    times = race(readers, 15)
+    times = race(readers, 61)
 
     def speed(measure: str, label: str, key: object, target: float | None = None) -> Row:
         beside = f"{label}: {duration(times[key])}"
