@@ -136,11 +136,12 @@ def _sum_rises(batch: list[tuple[Part, slice]], stored: np.dtype[Any], into: Arr
         if part.rows.start:
             dealt[0, 0, place] += rises[1 : part.rows.start + 1, columns].sum(axis=0, dtype=stored.type)
     _add_each_to_next(dealt)
-    _add_each_to_next(ends := dealt[-1])
-    dealt[:-1, 1:] += ends[:-1]
-    into[: whole * _RUN_ROWS].reshape(runs[:whole].shape)[:] = runs[:whole]
-    if rest:
-        into[-rest:] = runs[-1, :rest]
+    _add_each_to_next(ends := dealt[-1].copy())
+    into[:_RUN_ROWS] = runs[0, : len(into)]
+    later = into[_RUN_ROWS : whole * _RUN_ROWS].reshape(-1, _RUN_ROWS, into.shape[1]).swapaxes(0, 1)
+    np.add(dealt[:, 1:whole], ends[: later.shape[1]], later)
+    if whole and rest:
+        np.add(runs[-1, :rest], ends[-2], into[-rest:])
 
 
 def _copy_to_runs(rows: Array, runs: Array) -> None:

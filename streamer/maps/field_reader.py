@@ -58,8 +58,11 @@ class FieldReader(Store):
 
     def __init__(self, name: str) -> None:
         self._name = name
-        # Keyed by the header's bytes, which hold the index's checksum, so an entry is never out of date.
-        self._state = functools.lru_cache(_CACHED_INDEXES)(self._read_state)
+
+    @functools.cached_property
+    def _state(self) -> Callable[..., FieldState]:
+        """Keyed by the header's bytes, which hold the index's checksum, so an entry is never out of date."""
+        return functools.lru_cache(_CACHED_INDEXES)(self._read_state)
 
     @abstractmethod
     def committed_headers(self, fields: Sequence[Cell] | None) -> Headers: ...

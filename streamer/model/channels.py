@@ -178,6 +178,8 @@ def _dtype(value: DTypeLike | None, what: str) -> np.dtype[Any]:
 
 
 def _fill(value: ArrayLike, dtype: np.dtype[Any], bands: int, what: str) -> Any:
+    if isinstance(value, int | float) and not value and dtype.kind != "b":  # The usual fill fits every number.
+        return float(value) if dtype.kind == "f" else 0
     fill = checks.fitted(value, dtype, f"{what}: fill")
     if fill.shape not in ((), (bands,)):
         raise InvalidInputError(f"{what}: fill must be one number, or one for each of {bands} bands")

@@ -225,9 +225,13 @@ def is_writable(location: Path | str) -> bool:
 
 
 def location_of(source: Location) -> Path:
+    return Path(checked_location(source))
+
+
+def checked_location(source: Location) -> Location:
     if not isinstance(source, str | os.PathLike) or "\0" in os.fspath(source):
         raise InvalidInputError(f"a path is needed, not {source!r}")
-    return Path(source)
+    return source
 
 
 def _kind_of(location: Location) -> int | None:

@@ -45,7 +45,7 @@ class _Walk(Struct, frozen=True):
 
 
 class Folder(Volume):
-    def __init__(self, location: Path) -> None:
+    def __init__(self, location: disk.Location) -> None:
         self.name = os.path.abspath(location)
         self._real = Path(os.path.realpath(location))
         self._listings: dict[str, _Listing] = {}

@@ -277,12 +277,12 @@ def listed(source: Location | Sequence[Location]) -> Sequence[Location]:
 
 
 def open_volume(source: Location, inside: Archives) -> Volume:
-    location = disk.location_of(source)
+    location = os.path.abspath(disk.checked_location(source))
     if disk.is_file(location):
-        return inside.open(disk.File.open(os.path.abspath(location)))
+        return inside.open(disk.File.open(location))
     if disk.is_folder(location):
         return Folder(location)
-    raise NotFoundError(f"{location}: there is no such folder or file")
+    raise NotFoundError(f"{source}: there is no such folder or file")
 
 
 def _checked_encoding(name: str | None) -> str | None:

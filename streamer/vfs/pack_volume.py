@@ -18,7 +18,7 @@ class PackVolume(Volume):
         self.name = reader.name
         self.reader = reader
         self._key = key if self.reader.cipher.overhead_bytes else None
-        self._location = Path(reader.name).absolute() if isinstance(reader.blob, disk.File) else None
+        self._location = reader.name if isinstance(reader.blob, disk.File) else None
 
     def find(self, path: str) -> Entry | None:
         return self.find_all([path])[0]
@@ -58,7 +58,7 @@ class PackVolume(Volume):
     def writing(self) -> Iterator[writer.PackWriter]:
         """The lock is held for one change, so that a mounted pack keeps no patcher out."""
         assert self._location is not None
-        with writer.opened(self._location, self._key) as changes:
+        with writer.opened(Path(self._location), self._key) as changes:
             yield changes
             changes.commit()
 
