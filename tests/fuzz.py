@@ -4,6 +4,7 @@ Checksums are switched off, as if each input were forged, or no mutation would g
 only exception allowed is a `StreamerError`.
 """
 
+import itertools
 import random
 import shutil
 import struct
@@ -19,7 +20,7 @@ import numpy as np
 with atheris.instrument_imports(include=["streamer"]):
     import streamer
     from streamer.formats import field as field_format
-    from streamer.formats import frames, manifest, scene_pages, scene_tree
+    from streamer.formats import frames, manifest, scene_pages, scene_tree, tile_codec
     from streamer.maps import commits
     from streamer.maps.edits import EditedStore
     from streamer.maps.outcomes import checked
@@ -178,6 +179,25 @@ def mutate_field(data, max_bytes, seed):
     return atheris.Mutate(data, max_bytes)
 
 
+def tile(data, scratch):
+    """Any rectangle of a tile that passes its check must equal that rectangle of the whole."""
+    dtype, (side, bands, *ends) = np.dtype("i2"), data[:6].ljust(6)
+    side, bands = side % 40 + 1, bands % 2 + 1
+    encoded = tile_codec.checked(data[6:], dtype, side, bands, "tile")
+    (whole,) = tile_codec.decode([encoded], dtype)
+    rows, columns = (slice(min(a % side, b % side), max(a % side, b % side) + 1) for a, b in (ends[:2], ends[2:]))
+    part = np.empty(whole[rows, columns].shape, dtype)
+    tile_codec.decode_strip([tile_codec.Part(encoded, rows, columns, 0)], part)
+    assert np.array_equal(part, whole[rows, columns])
+
+
+def tile_seeds():
+    for side, steepness in itertools.product((7, 35), (9, 9000)):
+        square = np.random.default_rng(0).integers(steepness, size=(side, side), dtype="i2")
+        square[3, 3] = 999
+        yield from (bytes([side - 1, 0, 1, 33, 0, 5]) + each for each in tile_codec.candidates(square))
+
+
 def patch(data, scratch):
     with writer.opened(Path(shutil.copy(GOLDEN / "world-1.pak", scratch / "p")), None) as target:
         patches.apply(target, PackReader(BytesBlob("patch", data), None), lambda share: None)
@@ -211,7 +231,8 @@ def main():
     target, corpus = sys.argv.pop(1), Path(sys.argv[1])
     scratch = Path(tempfile.mkdtemp())
     corpus.mkdir(exist_ok=True)
-    (corpus / "seed").write_bytes(seed(target, scratch))
+    for number, data in enumerate(tile_seeds() if target == "tile" else [seed(target, scratch)]):
+        (corpus / f"seed-{number}").write_bytes(data)
     check, unseal = frames.check, frames.Signature.unseal
     frames.check = lambda data, size_bytes, digest, what: check(data, size_bytes, frames.digest(data), what)
     frames.Signature.unseal = lambda self, data, name: unseal(
