@@ -2,6 +2,7 @@
 
 import functools
 import math
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -111,14 +112,25 @@ def _channel(spec: _Raster | _Records | _Scene) -> Channel:
     if isinstance(spec, _Scene):
         return Scene(**settings)
     if isinstance(spec, _Records):
-        return Records(spec.name, np.lib.format.descr_to_dtype(_descr(spec.dtype)), chunk_blocks=spec.chunk_blocks)
+        return Records(spec.name, _records_dtype(spec), chunk_blocks=spec.chunk_blocks)
     return Raster(**settings | {"fill": _read(spec.fill)})
+
+
+def _records_dtype(spec: _Records) -> np.dtype[Any]:
+    try:
+        return np.lib.format.descr_to_dtype(_descr(spec.dtype))
+    except (TypeError, ValueError, SyntaxError, OverflowError) as error:  # numpy parses "3f4,i2" as Python.
+        raise ValueError(
+            f'channel "{spec.name}": the dtype must be such as "u1" or [["x", "f4"], ["tint", "u1", [3]]]: {error}'
+        ) from None
 
 
 def _descr(value: Any) -> Any:
     """Put back the tuples that JSON made lists."""
     if isinstance(value, str):
         return value
+    if not (isinstance(value, list) and all(isinstance(each, list) for each in value)):
+        raise TypeError(f"found {reprlib.repr(value)}")  # "id" would unpack as a field "i" of type "d".
     return [
         (name if isinstance(name, str) else tuple(name), _descr(kind), *map(tuple, shape))
         for name, kind, *shape in value

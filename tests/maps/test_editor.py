@@ -326,6 +326,16 @@ def test_world_json_may_be_saved_by_notepad_with_a_new_fill(editor, tmp_path, en
         assert opened.read_samples("h", 3, 0, 2, 1).tolist() == [[5, 8]]
 
 
+@pytest.mark.parametrize("kind", ["raster", "records"])
+@pytest.mark.parametrize(
+    "dtype", ["(2,f4", ",f4", [["x", "f4,,i2"]], {"id": "u4"}, ["id"], [["x"]], [["x", "f4", [2**70]]], 4], ids=str
+)
+def test_a_mistyped_dtype_in_world_json_is_named(tmp_path, kind, dtype):
+    worlds.write_files(tmp_path, {"world.json": {"channels": [{"kind": kind, "name": "a", "dtype": dtype}]}})
+    with pytest.raises(InvalidInputError, match=r"world\.json.*dtype"):
+        streamer.open_map(tmp_path)
+
+
 def test_a_world_from_a_later_release_says_so(tmp_path):
     worlds.write_files(tmp_path, {"world.json": {"format": 2, "planets": []}})
     with pytest.raises(InvalidInputError, match="upgrade"):
