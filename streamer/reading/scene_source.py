@@ -43,7 +43,8 @@ class AssetNames:
             with suppress(StreamerError):
                 if (entry := self._files.find(path, may_download=False)) is not None:
                     # "data/a" and "data.pak/a" may be one file.
-                    described = self._by_location.setdefault(entry.location, AssetKey(entry.path)), entry.size_bytes
+                    key = self._by_location.setdefault(entry.location, AssetKey(entry.path))
+                    described = key, entry.size_bytes if entry.size_bytes <= limits.ASSET_BYTES else 0
             self._known.setdefault(folded, described)
         return self._known[folded]
 

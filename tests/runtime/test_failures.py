@@ -1,5 +1,6 @@
 """Rule 8: one bad item is one event, and the rest goes on."""
 
+import json
 import shutil
 from collections import Counter
 
@@ -9,6 +10,8 @@ import pytest
 import streamer
 from streamer import AssetKey, ChunkKey, Circle, InvalidInputError, NodeUnloaded, SceneKey
 from streamer.errors import DiskError
+from streamer.formats.pack import Record
+from streamer.packs import writer
 from tests import worlds
 from tests.game import Meddler
 from tests.worlds import node, scene_of
@@ -58,6 +61,21 @@ def test_a_missing_asset_is_asked_for_once_and_its_nodes_load_without_it(play, t
     assert failure.key == AssetKey("gone.glb") and isinstance(failure.error, FileNotFoundError)
     assert reader.asked.count(failure.key) == 1
     assert [(event.asset, event.asset_key) for event in game.shown.values()] == [(None, None)] * 3
+
+
+@pytest.mark.parametrize("size_bytes", [2**33, 2**63 - 1, 2**64 - 1])
+def test_an_asset_that_claims_a_vast_size_fails_alone(play, tmp_path, size_bytes):
+    scene = scene_of(node("a", source="vast"), node("b", 30, source="small"))
+    location = worlds.make_pack(tmp_path / "p.pak", {"s": json.dumps(scene).encode(), "small": b"1"})
+    with writer.opened(location, None) as changes:
+        changes._add(Record("vast", size_bytes=size_bytes, content_id=b"x" * 16))
+        changes.commit()
+    game = play(location, scene="s")
+    game.watch(0, 0, 50)
+    game.settle()
+    (failure,) = game.failures
+    assert failure.key == AssetKey("vast") and isinstance(failure.error, streamer.LimitError)
+    assert sorted(game.names()) == ["a", "b"]
 
 
 def test_a_decoders_exception_is_the_cause_of_one_failure(play, town):
