@@ -38,7 +38,7 @@ _SLOW_WAITS_S = (1.0, 2.0, 4.0, 8.0)
 _GENTLE_ITEMS = 8
 _PAGES, _CHUNKS = 64, 128
 _GENTLE_FIELDS, _GENTLE_SCENE_PAGES = 6, 2
-_LATER_BATCHES = 8
+_LOCAL_BATCHES = 8
 _GROUND_WORTH = 4  # In batches of `Plan.hurry`.
 _BATCH_BYTES = 2 * limits.MIB
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
@@ -221,7 +221,7 @@ class Loading:
         return any(lane.source.is_grid and lane.role is Role.DELIVER for lane in self._plan.to_read.in_order())
 
     def _batch_size(self, lane: Lane, kind: int, done: int, *, gently: bool) -> int:
-        """`done` is how much of the lane is read already. Its first batch is small, so that the nearest comes soon."""
+        """`done` is how much of the lane is read already. A small first batch brings the nearest sooner."""
         if lane.is_download:
             return 1
         if kind == PAGE and gently:
@@ -231,7 +231,8 @@ class Loading:
         size = _CHUNKS if kind == CHUNK else self._link.assets_per_batch
         if gently:
             return min(-(-size // 2), _GENTLE_ITEMS + done)
-        return size * _LATER_BATCHES if done >= size and not self._link.is_remote else size
+        # From a disk, a batch's hops between threads cost as much as a hundred chunks.
+        return size * _LOCAL_BATCHES if not self._link.is_remote and (kind == CHUNK or done >= size) else size
 
     def _unread(self, lane: Lane) -> Array:
         """What the lane has yet to read. Its nodes came with their page, and only need room."""

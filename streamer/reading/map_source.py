@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from streamer.model.channels import Raster, Stored, chunk_side, field_chunks, sh
 from streamer.model.chunks import Blocks, Chunk
 from streamer.model.grid import Cell, Mask
 from streamer.model.keys import ChunkKey
-from streamer.planning.requests import Answer, Content, Listing, Survey
+from streamer.planning.requests import Answer, Content, ItemKey, Listing, Survey
 
 
 class ChunkMaker:
@@ -65,7 +65,8 @@ class MapSource:
             found = self._store.contents(self._channel, fields)
         except StreamerError as error:
             found = dict.fromkeys(fields, error)
-        return [self._listing(field, found[field]) if field in found else None for field in fields]
+        listings = dict(zip(found, self._listings(list(found), list(found.values())), strict=True)) if found else {}
+        return list(map(listings.get, fields))
 
     def chunks(self, keys: Sequence[ChunkKey]) -> Sequence[Answer]:
         cells = [(key.cx, key.cz) for key in keys]
@@ -75,15 +76,16 @@ class MapSource:
             for key, each in zip(keys, map(found.get, cells), strict=True)
         ]
 
-    def _listing(self, field: Cell, contents: Contents | StreamerError) -> Listing:
+    def _listings(self, fields: list[Cell], contents: list[Contents | StreamerError]) -> Iterator[Listing]:
         side = field_chunks(self._channel)
         # With no index we cannot tell which chunks exist. Listing them all lets each one say why it is missing.
-        sizes = contents.chunk_bytes if isinstance(contents, Contents) else np.ones((side, side), np.int64)
-        rows, columns = np.nonzero(sizes)
-        cx, cz = columns + field[0] * side, rows + field[1] * side
-        return Listing(
-            list(map(ChunkKey, itertools.repeat(self._channel.name), cx.tolist(), cz.tolist())),
-            np.array([cx, cz, cx + 1, cz + 1], float),
-            np.arange(len(rows)),
-            np.full(len(rows), self._maker.raster_bytes) if self._maker.raster_bytes else sizes[rows, columns],
-        )
+        unknown = np.ones((side, side), np.int64)
+        by_field = np.array([each.chunk_bytes if isinstance(each, Contents) else unknown for each in contents])
+        numbers, rows, columns = np.nonzero(by_field)
+        cx, cz = np.array(fields)[numbers].T * side + (columns, rows)
+        keys: list[ItemKey] = list(map(ChunkKey, itertools.repeat(self._channel.name), cx.tolist(), cz.tolist()))
+        boxes, places = np.array([cx, cz, cx + 1, cz + 1], float), np.arange(side * side)
+        sizes = np.full(len(keys), self._maker.raster_bytes) if self._maker.raster_bytes else by_field[by_field != 0]
+        for start, end in itertools.pairwise(np.searchsorted(numbers, range(len(fields) + 1)).tolist()):
+            # The plan keeps the boxes, and a view of them would keep the whole batch's alive.
+            yield Listing(keys[start:end], boxes[:, start:end].copy(), places[: end - start], sizes[start:end])

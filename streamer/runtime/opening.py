@@ -166,11 +166,12 @@ async def running(settings: Settings) -> AsyncIterator[Session]:
             reader = OverlaidReader(reader, save, generators)
         scheduler = Scheduler(reader, decoders, pacer, limit_bytes)
         renewals = Renewals(scheduler)
+        tasks = [renewals.run, renewals.watch] if settings.watch else []
         if isinstance(reader, OverlaidReader):
-            reader.on_notice = renewals.notice
+            reader.on_notice, tasks = renewals.notice, tasks or [renewals.run]
         raised = None
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(scheduler.run, renewals.run, *([renewals.watch] if settings.watch else []))
+            nursery.start_soon(scheduler.run, *tasks)
             try:
                 yield Session(scheduler, renewals, save)
             except BaseException as error:  # Raised below, or the nursery would wrap the caller's error in a group.
