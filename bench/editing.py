@@ -29,7 +29,7 @@ def _commits(scratch: Path) -> Iterator[Row]:
         for commit in itertools.repeat(_one_block(small), 2700):
             commit()
         with _world(scratch / "young", rows=1) as young:
-            times = race({"young": _one_block(young), "old": _one_block(small)}, 100)
+            times = race({"young": _one_block(young), "old": _one_block(small)}, 300)
         ours, beside = duration(times["old"]), f"a new world: {duration(times['young'])}"
         yield Row("Commit one block after 3,000 steps", ours, beside, times["old"] / times["young"], at_most=1.2)
 

@@ -95,7 +95,7 @@ def cold(scratch: Path, heights: np.ndarray) -> Iterator[Row]:
                     nursery.start_soon(load, bx, bz)
 
     peers.sqlite_zstd(scratch, heights, 32)
-    fast, loop = race({"ours": ours, "loop": by_hand}, 21).values()
+    fast, loop = race({"ours": ours, "loop": by_hand}, 201).values()
     assert all(np.array_equal(chunks[streamer.ChunkKey("height", *cell)].data, data) for cell, data in looped.items())
     yield Row("Cold 500 m window", duration(fast), f"a blocking SQLite loop: {duration(loop)}", fast / loop, 2)
     slow = race({"baseline": lambda: trio.run(per_block)}, 1)["baseline"]
