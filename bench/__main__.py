@@ -15,9 +15,10 @@ if unknown := set(sys.argv[1:]) - set(NAMES):
 head = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n\n"
 print(head := head + "| Measure | Ours | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
 rows = []
-for name in sys.argv[1:] or NAMES:
-    with tempfile.TemporaryDirectory() as scratch:
-        for row in importlib.import_module(f"bench.{name}").run(Path(scratch)):
+# Removed only at the end: for a while after many files are deleted, ext4 can be ten times as slow to create one.
+with tempfile.TemporaryDirectory() as scratch:
+    for name in sys.argv[1:] or NAMES:
+        for row in importlib.import_module(f"bench.{name}").run(Path(tempfile.mkdtemp(dir=scratch))):
             print(row, flush=True)
             rows.append(row)
 if not sys.argv[1:]:
