@@ -15,7 +15,7 @@ import streamer
 from bench.game import FRAME_S
 from bench.measuring import Row, duration
 from scenes import lamplighter
-from streamer.cli import island
+from streamer.tools import island
 
 ROUNDS, FRAMES, SPEED = 3, 600, 2 * lamplighter.Game.speed_m_per_s
 START_X, Z = -600, 300

@@ -11,6 +11,8 @@ from streamer.errors import (
     StreamerError,
     WrongKeyError,
 )
+from streamer.files.packs.pack import Pack
+from streamer.files.vfs.mounts import VFS, Mount
 from streamer.maps.build import build
 from streamer.maps.editor import Editor, create, edit
 from streamer.maps.map import Map, open_map
@@ -30,12 +32,10 @@ from streamer.model.events import (
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey, SceneKey
 from streamer.model.nodes import Node
 from streamer.overlay.ground import Region
-from streamer.packs.pack import Pack
 from streamer.runtime.decoders import AssetFile
 from streamer.runtime.opening import open, open_async
 from streamer.runtime.window import Hold, Window
 from streamer.runtime.world import AsyncWorld, Stats, World
-from streamer.vfs.mounts import VFS, Mount
 
 __all__ = [
     "VFS",

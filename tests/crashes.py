@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 
 import streamer
-from streamer.storage import disk
+from streamer.files.storage import disk
 from tests import power, worlds
 
 

@@ -19,18 +19,18 @@ import numpy as np
 
 with atheris.instrument_imports(include=["streamer"]):
     import streamer
+    from streamer.files.packs import patches, writer
+    from streamer.files.packs.reader import PackReader
+    from streamer.files.storage import disk
+    from streamer.files.storage.blobs import BytesBlob
     from streamer.formats import field as field_format
     from streamer.formats import frames, manifest, scene_pages, scene_tree, tile_codec
     from streamer.maps import commits
     from streamer.maps.edits import EditedStore
     from streamer.maps.outcomes import checked
-    from streamer.packs import patches, writer
-    from streamer.packs.reader import PackReader
     from streamer.planning.requests import FindKey, Listing, PageKey, Survey, SurveyKey
     from streamer.planning.table import Table
     from streamer.reading.reader import Order, open_reader
-    from streamer.storage import disk
-    from streamer.storage.blobs import BytesBlob
     from streamer.team import versions
     from streamer.team.versions import Version
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from streamer.storage import disk
+from streamer.files.storage import disk
 
 
 class Inode:

@@ -1,1 +1,1 @@
-"""The `streamer` command."""
+"""The `streamer` command: arguments and printing."""

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import fly, island, terminal
-from streamer.cli.island.settlements import MAIN_SCENE
+from streamer.cli import fly
 from streamer.errors import InvalidInputError
+from streamer.files.storage import disk
 from streamer.formats import manifest
-from streamer.storage import disk
+from streamer.tools import island, terminal
+from streamer.tools.island.settlements import MAIN_SCENE
 
 
 def demo(folder: Annotated[Path, typer.Argument(help="Where to leave the world.")] = Path("demo-world")) -> None:

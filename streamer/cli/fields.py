@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import terminal
 from streamer.errors import InvalidInputError
 from streamer.maps import checkouts
 from streamer.model import checks, limits
@@ -15,6 +14,7 @@ from streamer.model.grid import FIELD_BLOCKS, Cell
 from streamer.team import drivers, setup, versions, workflow
 from streamer.team.clone import Clone
 from streamer.team.merging import ConflictError
+from streamer.tools import terminal
 
 app = typer.Typer(help="Check fields out and in through git, and merge them by block.", no_args_is_help=True)
 

@@ -8,12 +8,14 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
-from streamer.cli import flight, options, outline, plot, routes, terminal
-from streamer.cli.slow_link import SlowLink
+from streamer.cli import options
 from streamer.errors import NotFoundError
+from streamer.files.storage import disk
 from streamer.model import checks
 from streamer.runtime import opening
-from streamer.storage import disk
+from streamer.tools import outline, terminal
+from streamer.tools.flights import flight, plot, routes
+from streamer.tools.flights.slow_link import SlowLink
 
 _TOUR_S = 10
 _LONGEST_S = 86_400

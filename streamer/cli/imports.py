@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import terminal
-from streamer.importers.height_files import Encoding, RawLayout
-from streamer.importers.heightmap import import_heightmap
-from streamer.importers.scene import import_scene
-from streamer.importers.tiled.writing import import_tiled
+from streamer.tools import terminal
+from streamer.tools.importers.height_files import Encoding, RawLayout
+from streamer.tools.importers.heightmap import import_heightmap
+from streamer.tools.importers.scene import import_scene
+from streamer.tools.importers.tiled.writing import import_tiled
 
 app = typer.Typer(help="Bring a file into a world, which is created if there is none.", no_args_is_help=True)
 

@@ -5,12 +5,13 @@ from contextlib import ExitStack
 from typing import Any
 
 import streamer
-from streamer.cli import options, outline, terminal
+from streamer.cli import options
 from streamer.errors import StreamerError
 from streamer.formats import manifest
 from streamer.model.channels import Channel, Raster, Scene
 from streamer.model.keys import AssetKey, NodeKey
 from streamer.reading.reader import LocalReader, Order, open_reader
+from streamer.tools import outline, terminal
 
 
 def info(source: options.Source, as_json: options.AsJson = False, key_file: options.KeyFile = None) -> None:

@@ -6,8 +6,9 @@ import sys
 
 import typer
 
-from streamer.cli import demo, fields, fly, imports, info, packs, release, terminal, view
+from streamer.cli import demo, fields, fly, imports, info, packs, release, view
 from streamer.errors import StreamerError
+from streamer.tools import terminal
 
 app = typer.Typer(
     help="Stream a game world far larger than memory without dropping a frame.",

@@ -8,16 +8,17 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import options, terminal
+from streamer.cli import options
 from streamer.errors import InvalidInputError, NotFoundError
+from streamer.files.packs import compaction, patches, writer
+from streamer.files.packs.reader import PackReader
+from streamer.files.storage import blobs, disk
+from streamer.files.vfs import mounts
+from streamer.files.vfs.archives import Archives
+from streamer.files.vfs.folder import Folder
+from streamer.files.vfs.volume import Volume
 from streamer.model import checks, paths
-from streamer.packs import compaction, patches, writer
-from streamer.packs.reader import PackReader
-from streamer.storage import blobs, disk
-from streamer.vfs import mounts
-from streamer.vfs.archives import Archives
-from streamer.vfs.folder import Folder
-from streamer.vfs.volume import Volume
+from streamer.tools import terminal
 
 app = typer.Typer(help="Make, read, patch and compact packs.", no_args_is_help=True)
 

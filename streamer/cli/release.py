@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli import options, terminal
+from streamer.cli import options
 from streamer.errors import CorruptDataError
+from streamer.files.vfs import mounts
+from streamer.files.vfs.files import Files
 from streamer.maps.build import build_pack
 from streamer.maps.verify import Verifier
-from streamer.vfs import mounts
-from streamer.vfs.files import Files
+from streamer.tools import terminal
 
 
 def build(

@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from streamer import extras
-from streamer.cli import options, terminal
+from streamer.cli import options
 from streamer.engines import tile_maps
 from streamer.errors import InvalidInputError, NotFoundError
+from streamer.files.storage import disk
 from streamer.runtime import opening
-from streamer.storage import disk
+from streamer.tools import terminal
 
 
 def view(
@@ -32,12 +33,12 @@ def view(
         index = tile_maps.index_in(files)
     if index is None:
         with extras.needed("panda3d", "Viewing a 3-D world"):
-            from streamer.cli.viewer import solid
+            from streamer.tools.viewer import solid
         solid.show(settings, screenshot)
     else:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         with extras.needed("pygame", "Viewing a tile map"):
-            from streamer.cli.viewer import flat
+            from streamer.tools.viewer import flat
         flat.show(settings, index, screenshot)
     if screenshot:
         terminal.say(f"The picture is {screenshot}")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from streamer.files.vfs import mounts
+from streamer.files.vfs.files import Files
 from streamer.formats import tile_map
 from streamer.model import limits
 from streamer.runtime.opening import Settings
-from streamer.vfs import mounts
-from streamer.vfs.files import Files
 
 
 @contextmanager

@@ -14,6 +14,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from streamer.errors import CorruptDataError, InvalidInputError, LockedError, NotFoundError
+from streamer.files.packs import writer
+from streamer.files.packs.writer import PackWriter
+from streamer.files.storage import blobs, disk
+from streamer.files.vfs import mounts
+from streamer.files.vfs.files import Files, MountFiles
+from streamer.files.vfs.volume import Volume
 from streamer.formats import built, field, journal, manifest, scene_pages, scene_tree, segments
 from streamer.formats.cipher import checked_key
 from streamer.formats.segments import Packed
@@ -24,12 +30,6 @@ from streamer.maps.outcomes import checked
 from streamer.model import grid, limits, paths
 from streamer.model.channels import Raster, Scene
 from streamer.model.grid import FIELD_BLOCKS, Cell
-from streamer.packs import writer
-from streamer.packs.writer import PackWriter
-from streamer.storage import blobs, disk
-from streamer.vfs import mounts
-from streamer.vfs.files import Files, MountFiles
-from streamer.vfs.volume import Volume
 
 _LITTER = re.compile(
     r"\..*|#.*#|.*~|.*\.(sw[op]|bak|orig|rej|tmp|pyc|blend\d+)|thumbs\.db|desktop\.ini|__pycache__|__macosx|cvs", re.I

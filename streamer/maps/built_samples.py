@@ -6,13 +6,13 @@ import numpy as np
 from msgspec import Struct
 
 from streamer.errors import StreamerError
+from streamer.files.vfs.volume import Entry
 from streamer.formats import tile_codec
 from streamer.formats.tile_codec import Part
 from streamer.maps import assembly
 from streamer.maps.built_tiles import Layer, Tile, Tiles
 from streamer.model.channels import Raster, chunk_side, shape_of
 from streamer.model.grid import Array, Cell
-from streamer.vfs.volume import Entry
 
 _KEPT_TILES = 4  # A larger read is not one that a tool repeats block by block.
 

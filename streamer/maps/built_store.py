@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from streamer.errors import CorruptDataError, StreamerError
+from streamer.files.vfs.files import MountFiles
 from streamer.formats import built, chunk_codec
 from streamer.maps import built_samples
 from streamer.maps.built_tiles import Layer, Tile, Tiles
@@ -16,7 +17,6 @@ from streamer.model import grid
 from streamer.model.channels import Raster, Records, Stored, chunk_side, field_chunks
 from streamer.model.chunks import Blocks
 from streamer.model.grid import FIELD_BLOCKS, Array, Cell
-from streamer.vfs.files import MountFiles
 
 _T = TypeVar("_T")
 

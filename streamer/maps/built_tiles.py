@@ -9,6 +9,9 @@ import numpy as np
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, StreamerError
+from streamer.files.storage.recent import Recent
+from streamer.files.vfs.files import MountFiles
+from streamer.files.vfs.volume import Entry
 from streamer.formats import built, chunk_codec, field, manifest, tile_codec
 from streamer.formats.built import BuiltLayer
 from streamer.maps.outcomes import Outcomes
@@ -16,9 +19,6 @@ from streamer.maps.store import Contents, check_layout
 from streamer.model import grid, limits
 from streamer.model.channels import Raster, Records, Stored, chunk_side, field_chunks
 from streamer.model.grid import FIELD_BLOCKS, Cell, Mask
-from streamer.storage.recent import Recent
-from streamer.vfs.files import MountFiles
-from streamer.vfs.volume import Entry
 
 _RECENT_BYTES = 4 * limits.MIB
 _DECODED_TOGETHER = 4

@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from streamer.errors import LockedError, os_errors
+from streamer.files.storage import disk, locks
 from streamer.model.grid import Cell
-from streamer.storage import disk, locks
 
 EXCLUSIVE_PATH = ".streamer-exclusive"
 """While this file exists, fields must be checked out. It is committed, so the rule reaches every clone."""

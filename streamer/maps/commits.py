@@ -17,6 +17,8 @@ import zstandard
 from msgspec import Struct
 
 from streamer.errors import LockedError, NotFoundError, StreamerError, passing
+from streamer.files.storage import disk
+from streamer.files.vfs.folder import Folder
 from streamer.formats import chunk_codec, field, frames, history, journal, manifest
 from streamer.formats.field import Frame, LayerChange, Rewrite
 from streamer.maps.edits import EditedStore
@@ -26,8 +28,6 @@ from streamer.maps.outcomes import checked
 from streamer.model import grid, limits
 from streamer.model.channels import Channel, Scene, Stored, check_bytes, field_chunks
 from streamer.model.grid import FIELD_BLOCKS, Cell
-from streamer.storage import disk
-from streamer.vfs.folder import Folder
 
 _TIDYING_PASSES = 3
 

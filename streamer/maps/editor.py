@@ -9,6 +9,10 @@ from typing import Literal
 from numpy.typing import ArrayLike
 
 from streamer.errors import InvalidInputError, NotFoundError, StreamerError
+from streamer.files.storage import disk, locks
+from streamer.files.vfs import mounts
+from streamer.files.vfs.files import Files, MountFiles
+from streamer.files.vfs.folder import Folder
 from streamer.formats import built, field, manifest
 from streamer.formats.history import Head, Step, encode_head
 from streamer.maps import checkouts, commits, edits, history, steps
@@ -19,10 +23,6 @@ from streamer.model import channels as channel_model
 from streamer.model import checks
 from streamer.model.channels import Channel, Scene, Stored
 from streamer.model.grid import Cell
-from streamer.storage import disk, locks
-from streamer.vfs import mounts
-from streamer.vfs.files import Files, MountFiles
-from streamer.vfs.folder import Folder
 
 
 class Editor(Map):

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
+from streamer.files.storage import disk
+from streamer.files.storage.blobs import Blob
 from streamer.formats import built, chunk_codec, field, manifest, tile_codec
 from streamer.formats.built import BuiltLayer
 from streamer.formats.segments import Packed, Packer
@@ -14,8 +16,6 @@ from streamer.maps.store import Contents
 from streamer.model import grid
 from streamer.model.channels import Raster, Records, Scene, Stored, chunk_side, field_chunks
 from streamer.model.grid import Cell
-from streamer.storage import disk
-from streamer.storage.blobs import Blob
 
 _LEVELS = (1, 9)
 _PRICE_OF_SPEED = 1.15  # How much larger a tile may be for being quicker to decode.

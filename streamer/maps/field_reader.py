@@ -17,6 +17,8 @@ import numpy as np
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, LockedError, StreamerError, passing
+from streamer.files.storage import blobs
+from streamer.files.storage.blobs import Blob
 from streamer.formats import chunk_codec, field, frames
 from streamer.formats.field import Extent, Header, Index, Layer
 from streamer.maps.outcomes import Outcomes
@@ -25,8 +27,6 @@ from streamer.model import grid, limits
 from streamer.model.channels import Records, Stored, field_chunks
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Cell, Mask
-from streamer.storage import blobs
-from streamer.storage.blobs import Blob
 
 _T = TypeVar("_T")
 Headers: TypeAlias = dict[Cell, bytes | StreamerError]

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from streamer.errors import NotFoundError, StreamerError
+from streamer.files.storage.blobs import Blob, read_whole
+from streamer.files.vfs.files import MountFiles
 from streamer.formats import field, journal, manifest
 from streamer.maps.field_reader import PATIENCE_S, FieldReader, Headers, same_headers
 from streamer.maps.store import MountStore
 from streamer.model import limits
 from streamer.model.grid import Cell
-from streamer.storage.blobs import Blob, read_whole
-from streamer.vfs.files import MountFiles
 
 _KNOWN_HEADERS = 4096
 _UNKNOWN = b"unknown"

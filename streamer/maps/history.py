@@ -13,11 +13,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from streamer.errors import CorruptDataError, InvalidInputError, NotFoundError, os_errors
+from streamer.files.storage import disk
 from streamer.formats import history
 from streamer.formats.history import Head, Step
 from streamer.maps import commits
 from streamer.model import limits
-from streamer.storage import disk
 
 LIMIT_BYTES = 256 * limits.MIB
 _SMALLEST_FILE_BYTES = 4096

@@ -8,14 +8,14 @@ from typing import Self
 import numpy as np
 
 from streamer.errors import InvalidInputError
+from streamer.files.vfs import mounts
+from streamer.files.vfs.files import Files
 from streamer.maps.mounted_store import MountedStore
 from streamer.maps.outcomes import checked
 from streamer.maps.store import Store
 from streamer.model import channels, checks, limits
 from streamer.model.channels import Channel, Raster
 from streamer.model.grid import FIELD_BLOCKS, Array
-from streamer.vfs import mounts
-from streamer.vfs.files import Files
 
 
 class Map:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 from streamer.errors import InvalidInputError, NotFoundError, StreamerError
+from streamer.files.vfs.files import Files, MountFiles
+from streamer.files.vfs.volume import Volume
+from streamer.files.vfs.web_volumes import WebFolder
 from streamer.formats import built
 from streamer.formats.manifest import PATH, Manifest
 from streamer.maps.built_store import BuiltStore
@@ -13,9 +16,6 @@ from streamer.model import grid
 from streamer.model.channels import Raster, Scene, Stored, field_chunks
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Array, Cell
-from streamer.vfs.files import Files, MountFiles
-from streamer.vfs.volume import Volume
-from streamer.vfs.web_volumes import WebFolder
 
 
 class MountedStore(Store):

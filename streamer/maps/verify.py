@@ -6,18 +6,18 @@ from functools import partial
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, NotFoundError, StreamerError
+from streamer.files.packs.reader import Snapshot
+from streamer.files.storage import blobs
+from streamer.files.vfs import archives
+from streamer.files.vfs.files import Files
+from streamer.files.vfs.folder import Folder
+from streamer.files.vfs.pack_volume import PackVolume
+from streamer.files.vfs.volume import Entry, Volume, is_archive
 from streamer.formats import built, pack, scene_tree
 from streamer.maps.mounted_store import MountedStore
 from streamer.model import grid, limits
 from streamer.model.channels import Scene, Stored, field_chunks
 from streamer.model.grid import Cell
-from streamer.packs.reader import Snapshot
-from streamer.storage import blobs
-from streamer.vfs import archives
-from streamer.vfs.files import Files
-from streamer.vfs.folder import Folder
-from streamer.vfs.pack_volume import PackVolume
-from streamer.vfs.volume import Entry, Volume, is_archive
 
 _Check = Callable[[], object]
 

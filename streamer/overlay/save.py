@@ -14,6 +14,10 @@ import msgspec
 import numpy as np
 
 from streamer.errors import InvalidInputError, StreamerError, is_passing
+from streamer.files.storage import disk, locks
+from streamer.files.vfs import mounts
+from streamer.files.vfs.files import Files, MountFiles
+from streamer.files.vfs.folder import Folder
 from streamer.formats import frames, manifest, saves
 from streamer.formats.manifest import Manifest
 from streamer.formats.saves import NodeChange
@@ -24,10 +28,6 @@ from streamer.maps.outcomes import checked
 from streamer.model import grid
 from streamer.model.channels import Raster, Scene, Stored, field_chunks
 from streamer.model.grid import Array, Cell
-from streamer.storage import disk, locks
-from streamer.vfs import mounts
-from streamer.vfs.files import Files, MountFiles
-from streamer.vfs.folder import Folder
 
 _AUTOSAVE_S = 1.0
 

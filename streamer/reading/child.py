@@ -11,10 +11,10 @@ from contextlib import ExitStack, suppress
 from typing import IO
 
 from streamer.errors import StreamerError
+from streamer.files.storage.calls import CancellableCall
 from streamer.formats import manifest
 from streamer.reading import wire
 from streamer.reading.reader import LocalReader, open_reader
-from streamer.storage.errands import Errand
 
 _THREADS = 64  # The plan limits how many work. Some more may be on their way out of cancelled batches.
 
@@ -23,7 +23,7 @@ class _Server:
     def __init__(self, replies: IO[bytes]) -> None:
         self._replies = replies
         self._lock = threading.Lock()
-        self._errands: dict[int, Errand] = {}
+        self._calls: dict[int, CancellableCall] = {}
 
     def serve(self, requests: IO[bytes], cleanup: ExitStack) -> None:
         pool = ThreadPoolExecutor(_THREADS)
@@ -32,10 +32,10 @@ class _Server:
                 case wire.Start():
                     starting = pool.submit(self._start, message, cleanup)
                 case wire.Ask(number, _, is_retried):
-                    self._errands[number] = Errand(is_retried=is_retried)
+                    self._calls[number] = CancellableCall(is_retried=is_retried)
                     pool.submit(self._answer, starting.result(), message)
-                case wire.Cancel(number) if (errand := self._errands.get(number)) is not None:
-                    errand.cancel()
+                case wire.Cancel(number) if (call := self._calls.get(number)) is not None:
+                    call.cancel()
 
     def _start(self, start: wire.Start, cleanup: ExitStack) -> LocalReader:
         try:
@@ -53,12 +53,12 @@ class _Server:
 
     def _answer(self, reader: LocalReader, ask: wire.Ask) -> None:
         try:
-            answers = self._errands[ask.number].run(reader.answer, wire.unpack_keys(ask.keys))
+            answers = self._calls[ask.number].run(reader.answer, wire.unpack_keys(ask.keys))
             self._send(wire.Answered(ask.number, wire.pack_answers(answers), reader.counts()))
         except Exception:
             self._send(wire.Fault(ask.number, traceback.format_exc()))
         finally:
-            del self._errands[ask.number]
+            del self._calls[ask.number]
 
     def _send(self, message: wire.Message) -> None:
         with self._lock, suppress(OSError):

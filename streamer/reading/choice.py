@@ -6,11 +6,11 @@ from contextlib import ExitStack, closing
 from typing import Literal, TypeAlias
 
 from streamer.errors import InvalidInputError
-from streamer.net import addresses
+from streamer.files.net import addresses
+from streamer.files.storage import disk
+from streamer.files.vfs import mounts
 from streamer.reading.process import CannotStart, ProcessReader
 from streamer.reading.reader import Order, Reader, open_reader
-from streamer.storage import disk
-from streamer.vfs import mounts
 
 Worker: TypeAlias = Literal["auto", "thread", "process"]
 

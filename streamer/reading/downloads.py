@@ -8,14 +8,14 @@ import numpy as np
 from msgspec import Struct
 
 from streamer.errors import LimitError
+from streamer.files.vfs.files import Files
+from streamer.files.vfs.web_volumes import WebFolder, WebPack
 from streamer.formats import built
 from streamer.formats.pack import Record
 from streamer.formats.segments import SEGMENT_BYTES
 from streamer.model.grid import Cell
 from streamer.planning.requests import DownloadKey, ParcelKey, Survey
 from streamer.reading.scene_source import SceneSource
-from streamer.vfs.files import Files
-from streamer.vfs.web_volumes import WebFolder, WebPack
 
 _PARCELS = 256
 _SMALLEST_BYTES = 128 * 2**10

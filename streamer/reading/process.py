@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from streamer.errors import StreamerError, passing
+from streamer.files.storage import calls
 from streamer.formats import manifest
 from streamer.model.channels import Scene
 from streamer.planning.requests import Answer, Key, Notice, WatchKey
 from streamer.reading import wire
 from streamer.reading.map_source import ChunkMaker
 from streamer.reading.reader import Order
-from streamer.storage import errands
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from streamer.reading.child import main; main()"
 _WINDOWS_FLAGS = "CREATE_NO_WINDOW", "BELOW_NORMAL_PRIORITY_CLASS"
@@ -67,7 +67,7 @@ class _Child:
                 return None
             reply = self._waiting[number] = Future()
         self.send(message)
-        with errands.current().on_cancel(cancel):
+        with calls.current().on_cancel(cancel):
             result = reply.result()
         if isinstance(result, wire.Fault):
             raise RuntimeError(f"a fault in the reader process:\n{result.traceback}")
@@ -132,7 +132,7 @@ class ProcessReader:
             if keys == [WatchKey()] and child is not self._watched:  # What the last one knew of the files is lost.
                 self._watched = child
                 return [Notice.of_everything(self.manifest.channels)]
-            ask = wire.Ask(number, wire.pack_keys(keys), errands.current().is_retried)
+            ask = wire.Ask(number, wire.pack_keys(keys), calls.current().is_retried)
             if (reply := child.call(number, ask, partial(child.send, wire.Cancel(number)))) is not None:
                 with self._turn:  # Or all would wake together, and together run on into the next frame.
                     self._pause()
@@ -153,7 +153,7 @@ class ProcessReader:
                 raise StreamerError("this world is closed")
             if self._child.is_dead:
                 self._earlier_counts, self._child.counts = self.counts(), (0, 0)
-                errands.Errand().run(self._launch)  # Not this batch's to cancel: all the others need it too.
+                calls.CancellableCall().run(self._launch)  # Not this batch's to cancel: all the others need it too.
                 if self._is_closed:
                     self._child.close()
             return self._child

@@ -12,13 +12,16 @@ import numpy as np
 from msgspec import Struct
 
 from streamer.errors import InvalidInputError, StreamerError, detached
+from streamer.files.net.cache import DEFAULT_LIMIT_BYTES
+from streamer.files.net.web import Web
+from streamer.files.vfs import mounts
+from streamer.files.vfs.files import Files
+from streamer.files.vfs.web_volumes import WebFolder
 from streamer.formats import manifest
 from streamer.maps.mounted_store import MountedStore
 from streamer.model import limits
 from streamer.model.channels import Scene
 from streamer.model.keys import AssetKey, ChunkKey
-from streamer.net.cache import DEFAULT_LIMIT_BYTES
-from streamer.net.web import Web
 from streamer.planning.requests import (
     Answer,
     Content,
@@ -41,9 +44,6 @@ from streamer.reading.scene_source import AssetNames, SceneSource
 from streamer.reading.turns import Turns
 from streamer.reading.upkeep import Upkeep
 from streamer.reading.watching import Watcher
-from streamer.vfs import mounts
-from streamer.vfs.files import Files
-from streamer.vfs.web_volumes import WebFolder
 
 SCENE_CHANNEL = "scene"
 _LARGE_SCENE_BYTES = limits.MIB

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, NotFoundError, StreamerError, detached, is_passing
+from streamer.files.vfs.files import Files, MountFiles
 from streamer.formats import built, frames, scene_pages, scene_tree
 from streamer.formats.scene_pages import PageId
 from streamer.model import limits, paths
@@ -18,7 +19,6 @@ from streamer.model.keys import AssetKey
 from streamer.model.node_table import NodeTable
 from streamer.planning.requests import Answer, Survey
 from streamer.reading.listings import Lister
-from streamer.vfs.files import Files, MountFiles
 
 _ALL_GROUND = (-math.inf, -math.inf, math.inf, math.inf)
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from streamer.errors import StreamerError
-from streamer.packs import compaction
-from streamer.vfs.files import Files
-from streamer.vfs.pack_volume import PackVolume
+from streamer.files.packs import compaction
+from streamer.files.vfs.files import Files
+from streamer.files.vfs.pack_volume import PackVolume
 
 _RUN_BYTES = 16 * 2**20
 _STEP_BYTES = 2**20

@@ -7,16 +7,16 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from streamer.errors import DiskError, StreamerError
+from streamer.files.storage import calls, disk
+from streamer.files.vfs.files import Files
+from streamer.files.vfs.folder import Folder
+from streamer.files.vfs.volume import is_archive
 from streamer.formats import field, frames, journal
 from streamer.model import limits, paths
 from streamer.model.channels import Channel, Raster, Scene, chunk_side, field_chunks
 from streamer.model.grid import Cell
 from streamer.planning.requests import Ground, Notice
 from streamer.reading.scene_source import SceneSource
-from streamer.storage import disk, errands
-from streamer.vfs.files import Files
-from streamer.vfs.folder import Folder
-from streamer.vfs.volume import is_archive
 
 _QUIET_MS, _LONGEST_BURST_MS, _TICK_MS = 15, 100, 40
 _CLOSE_WAIT_S = 0.3
@@ -52,10 +52,10 @@ class Watcher:
                 self._post(Notice(files=[path]))
 
     def next_notice(self) -> Notice:
-        """Waits for one, or for the errand to be cancelled."""
-        errand = errands.current()
-        with errand.on_cancel(self._wake), self._changed:
-            self._changed.wait_for(lambda: self._notice or self._fault or errand.is_cancelled)
+        """Waits for one, or for the call to be cancelled."""
+        call = calls.current()
+        with call.on_cancel(self._wake), self._changed:
+            self._changed.wait_for(lambda: self._notice or self._fault or call.is_cancelled)
             if self._fault is not None:
                 raise self._fault
             notice, self._notice = self._notice, Notice()

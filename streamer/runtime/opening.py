@@ -12,9 +12,12 @@ import trio
 from msgspec import Struct
 
 from streamer.errors import QUICK_WAITS_S, NetworkError, StreamerError, is_passing
+from streamer.files.net.cache import DEFAULT_LIMIT_BYTES
+from streamer.files.storage.calls import CancellableCall
+from streamer.files.storage.disk import Location, location_of
+from streamer.files.vfs import mounts
 from streamer.formats.cipher import checked_key
 from streamer.model import checks, paths
-from streamer.net.cache import DEFAULT_LIMIT_BYTES
 from streamer.overlay.ground import Generator
 from streamer.overlay.reader import OverlaidReader
 from streamer.overlay.save import Save
@@ -26,9 +29,6 @@ from streamer.runtime.renewals import Renewals
 from streamer.runtime.scheduler import Scheduler
 from streamer.runtime.session import Session
 from streamer.runtime.world import AsyncWorld, World
-from streamer.storage.disk import Location, location_of
-from streamer.storage.errands import Errand
-from streamer.vfs import mounts
 
 Generators: TypeAlias = Mapping[str, Generator]
 
@@ -203,15 +203,15 @@ async def _open_reader(settings: Settings, cleanup: ExitStack, pacer: Pacer) -> 
 
 async def _cancellably(attempt: Callable[[], Reader]) -> Reader:
     """A cancelled attempt is hurried to its end and not abandoned, so that it leaves nothing open."""
-    errand, running_now = Errand(), threading.Lock()
+    call, running_now = CancellableCall(), threading.Lock()
 
     def run() -> Reader:
         with running_now:
             trio.from_thread.check_cancelled()
-            return errand.run(attempt)
+            return call.run(attempt)
 
     def wait() -> None:
-        errand.cancel()
+        call.cancel()
         with running_now:
             pass
 

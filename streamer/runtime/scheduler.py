@@ -14,14 +14,14 @@ from typing import TypeVar
 
 import trio
 
+from streamer.files.storage import calls
+from streamer.files.storage.calls import CancellableCall
 from streamer.planning.delivery import Delivery
 from streamer.planning.loading import Batch, Decode, Loading
 from streamer.planning.plan import Plan
 from streamer.reading.reader import Reader, read_file
 from streamer.runtime.decoders import Decoders
 from streamer.runtime.pacing import MOST_WAITS, Pacer
-from streamer.storage import errands
-from streamer.storage.errands import Errand
 
 _RUNS_A_ROUND = 2
 _T = TypeVar("_T")
@@ -178,20 +178,20 @@ class Scheduler:
         self._woken.set()
 
     async def on_worker(self, work: Callable[[_Argument], _T], argument: _Argument) -> _T:
-        errand = Errand(is_retried=True)
+        call = CancellableCall(is_retried=True)
         try:
             return await trio.to_thread.run_sync(
-                errand.run, work, argument, abandon_on_cancel=True, limiter=self._threads
+                call.run, work, argument, abandon_on_cancel=True, limiter=self._threads
             )
         finally:
-            errand.cancel()
+            call.cancel()
 
     def _decode_while_any(self, jobs: list[Decode]) -> None:
         """On a worker thread. It asks for each next job itself, so the order follows the windows without a hop."""
         job: Decode | None = jobs.pop()
         while job is not None:
             self.pacer.pause()
-            errands.current().failures.clear()
+            calls.current().failures.clear()
             result = self.decoders.run(job.key, job.content, partial(read_file, self.reader))
             with self.lock:
                 if self.is_closed:

@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, LockedError, os_errors
+from streamer.files.storage import disk
 from streamer.formats import field, journal, manifest
 from streamer.maps import checkouts, editor
 from streamer.model.grid import Cell
-from streamer.storage import disk
 from streamer.team.git import Git, GitError
 from streamer.team.versions import Version
 

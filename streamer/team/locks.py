@@ -13,11 +13,11 @@ from functools import cached_property
 from msgspec import Struct
 
 from streamer.errors import LockedError, NetworkError
+from streamer.files.storage import disk
 from streamer.formats import field
 from streamer.maps import checkouts
 from streamer.model import paths
 from streamer.model.grid import Cell
-from streamer.storage import disk
 from streamer.team.clone import Clone
 from streamer.team.git import GitError
 

@@ -8,9 +8,9 @@ import shlex
 import sys
 from pathlib import Path
 
+from streamer.files.storage import disk
 from streamer.formats import field, journal
 from streamer.maps import checkouts
-from streamer.storage import disk
 from streamer.team.clone import Clone
 
 DRIVER = "streamer"

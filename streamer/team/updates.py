@@ -7,7 +7,7 @@ are merged in the object store first. Only if that succeeds does the working tre
 from collections.abc import Mapping
 from functools import partial
 
-from streamer.storage import disk
+from streamer.files.storage import disk
 from streamer.team import merging, setup, versions
 from streamer.team.clone import Clone
 from streamer.team.git import Changes, Entry, GitError

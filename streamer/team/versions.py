@@ -12,13 +12,13 @@ import numpy as np
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, InvalidInputError
+from streamer.files.storage.blobs import Blob, BytesBlob
 from streamer.formats import field, manifest
 from streamer.maps.field_reader import FieldReader, Headers, layer_of
 from streamer.maps.outcomes import checked
 from streamer.model import channels, grid
 from streamer.model.channels import Stored, field_chunks
 from streamer.model.grid import Array, Cell
-from streamer.storage.blobs import Blob, BytesBlob
 
 _NAMED_BLOCKS = 12
 

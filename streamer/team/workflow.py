@@ -7,10 +7,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from streamer.errors import NetworkError, StreamerError
+from streamer.files.storage.locks import exclusive
 from streamer.maps import checkouts
 from streamer.maps.checkouts import named
 from streamer.model.grid import Cell
-from streamer.storage.locks import exclusive
 from streamer.team import updates, versions
 from streamer.team.checkins import CheckIn
 from streamer.team.clone import Clone

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import streamer
-from streamer.cli import routes
+from streamer.tools.flights import routes
 from tests import worlds
 
 

@@ -12,15 +12,17 @@ from panda3d import core
 from PIL import Image
 
 import streamer
-from streamer.cli.viewer.pilot import Pilot
-from streamer.cli.viewer.tally import Tally
+from streamer.tools.viewer.pilot import Pilot
+from streamer.tools.viewer.tally import Tally
 from tests import servers
 from tests.engines.gltf_models import RED, box, glb
 from tests.worlds import KEY, node, scene_of, write_files
 
 FAR_M = 20_000
-SOFTWARE_ONLY = "from streamer.cli.viewer import solid; every = solid._pipes; solid._pipes = lambda _: [*every(_)][-1:]"
-SMALL = "from streamer.cli.viewer import solid; solid._STILL = 'win-size 640 360'"
+SOFTWARE_ONLY = (
+    "from streamer.tools.viewer import solid; every = solid._pipes; solid._pipes = lambda _: [*every(_)][-1:]"
+)
+SMALL = "from streamer.tools.viewer import solid; solid._STILL = 'win-size 640 360'"
 
 
 def view(*arguments, prelude="pass"):

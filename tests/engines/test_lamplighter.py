@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from streamer.cli import island
+from streamer.tools import island
 
 ROOT = Path(__file__).parents[2]
 FIRST_PROGRAM, *STEPS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.DOTALL)

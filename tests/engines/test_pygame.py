@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 import streamer
-from streamer.importers.tiled.writing import import_tiled
+from streamer.tools.importers.tiled.writing import import_tiled
 from tests import servers
 from tests.importers.test_tiled import object_layer, png, tile_layer, tmj
 from tests.worlds import KEY, scene_of, write_files

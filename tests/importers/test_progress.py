@@ -2,7 +2,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from streamer.cli import terminal
+from streamer.tools import terminal
 from tests.importers.test_tiled import tile_layer, tmj
 from tests.worlds import node, scene_of, write_files
 

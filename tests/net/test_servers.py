@@ -8,7 +8,7 @@ import trio
 import trustme
 
 import streamer
-from streamer.net import exchange
+from streamer.files.net import exchange
 from tests import servers, worlds
 from tests.game import wait_until
 

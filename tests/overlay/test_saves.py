@@ -9,7 +9,7 @@ import pytest
 
 import streamer
 from streamer import ChunkKey, NodeKey
-from streamer.storage import disk
+from streamer.files.storage import disk
 from tests import crashes, worlds
 from tests.game import Game, Gate
 

@@ -10,9 +10,9 @@ import zstandard
 
 import streamer
 from streamer import Pack
+from streamer.files.packs import writer
 from streamer.formats.pack import Record
 from streamer.formats.segments import Packed
-from streamer.packs import writer
 from tests import crashes, worlds
 from tests.worlds import KEY, contents_of, make_pack
 

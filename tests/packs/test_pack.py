@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import streamer
 from streamer import Pack
-from streamer.packs.space import Layout
+from streamer.files.packs.space import Layout
 from tests.worlds import KEY, contents_of, make_pack
 
 MIB = 2**20

@@ -10,8 +10,8 @@ import pytest
 import streamer
 from streamer import AssetKey, ChunkKey, Circle, InvalidInputError, NodeUnloaded, SceneKey
 from streamer.errors import DiskError
+from streamer.files.packs import writer
 from streamer.formats.pack import Record
-from streamer.packs import writer
 from tests import worlds
 from tests.game import Meddler
 from tests.worlds import node, scene_of

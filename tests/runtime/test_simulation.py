@@ -13,6 +13,8 @@ import pytest
 
 import streamer
 from streamer.errors import DiskError
+from streamer.files.vfs import mounts
+from streamer.files.vfs.files import Files
 from streamer.planning import plan, table
 from streamer.reading.reader import LocalReader, read_file
 from streamer.runtime.decoders import Decoders
@@ -21,8 +23,6 @@ from streamer.runtime.renewals import Renewals
 from streamer.runtime.scheduler import Scheduler
 from streamer.runtime.session import Session
 from streamer.runtime.world import AsyncWorld
-from streamer.vfs import mounts
-from streamer.vfs.files import Files
 from tests import worlds
 from tests.game import Game, Meddler
 

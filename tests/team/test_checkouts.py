@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import streamer
+from streamer.files.storage import disk
 from streamer.formats import field, journal
 from streamer.maps import commits
 from streamer.maps.checkouts import require_checked_out
-from streamer.storage import disk
 from streamer.team import clone, workflow
 from streamer.team.git import Git
 from tests import worlds

@@ -9,7 +9,7 @@ import pytest
 
 import streamer
 from streamer import InvalidInputError, NotFoundError
-from streamer.storage import disk
+from streamer.files.storage import disk
 from tests.vfs.test_archives import zipped
 from tests.worlds import contents_of, make_pack, write_files
 

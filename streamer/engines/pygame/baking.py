@@ -15,6 +15,7 @@ import pygame
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, LimitError
+from streamer.files.vfs.files import Files
 from streamer.formats.tile_map import (
     FLIP_DIAGONAL,
     FLIP_X,
@@ -31,7 +32,6 @@ from streamer.formats.tile_map import (
 from streamer.model import limits, paths
 from streamer.model.chunks import Chunk
 from streamer.model.grid import Array
-from streamer.vfs.files import Files
 
 _SURFACE_PIXELS = 2**26
 _WHITE = (255, 255, 255, 255)

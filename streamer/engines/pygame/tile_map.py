@@ -11,6 +11,8 @@ import pygame
 from streamer.engines import tile_maps
 from streamer.engines.pygame.baking import Baked, Baker
 from streamer.errors import InvalidInputError, LimitError, NotFoundError
+from streamer.files.storage.disk import Location
+from streamer.files.vfs import mounts
 from streamer.formats.tile_map import Layer, Pair, object_of
 from streamer.model import checks
 from streamer.model.areas import Rect
@@ -19,8 +21,6 @@ from streamer.model.events import ChunkLoaded, ChunkUnloaded, Event, NodeLoaded,
 from streamer.model.keys import ChunkKey, NodeKey
 from streamer.model.nodes import Node
 from streamer.runtime.opening import Settings
-from streamer.storage.disk import Location
-from streamer.vfs import mounts
 
 _MARGIN_M = 4
 """Loaded beyond the screen, for tiles that are larger than their cells and so that none is seen arriving."""

@@ -1,0 +1,140 @@
+"""Blocking requests for any thread, carried out by trio on a thread of their own."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+
+import httpx2
+import trio
+from msgspec.structs import replace
+
+from streamer.errors import QUICK_WAITS_S, NetworkError, StreamerError, is_passing, passing
+from streamer.files.net.exchange import Exchanges, Silence
+from streamer.files.net.messages import Reply, Request
+from streamer.files.storage import calls
+
+IN_FLIGHT = 8
+_IDLE_IN_FLIGHT = 2
+_THREAD = "streamer network"
+_CLOSE_WAIT_S = 0.5
+
+# httpx2 logs each URL with its query, and httpcore2 each reply's headers.
+for _name in ("httpx2", "httpcore2.http11", "httpcore2.proxy"):
+    logging.getLogger(_name).addFilter(lambda record: record.threadName != _THREAD)
+
+
+class Client:
+    def __init__(self) -> None:
+        self._slots = trio.Semaphore(IN_FLIGHT)
+        self._idle_slots = trio.Semaphore(_IDLE_IN_FLIGHT)
+        self._urgent = 0
+        self._calm = trio.Event()
+        self._closing = trio.Event()
+        started: Future[trio.lowlevel.TrioToken] = Future()
+        self._thread = threading.Thread(target=trio.run, args=(self._serve, started), name=_THREAD, daemon=True)
+        self._thread.start()
+        self._token = started.result()
+
+    def send(self, requests: Sequence[Request], *, when_idle: bool = False) -> list[Reply | StreamerError]:
+        """All at once, as far as there is room in flight. `when_idle`: only while no other request is under way."""
+        call, scope, done = calls.current(), trio.CancelScope(), Future[None]()
+        results: list[Reply | StreamerError] = [
+            call.failures.get(each.address) or passing(NetworkError(f"{each.address}: the request was called off"))
+            for each in requests
+        ]
+
+        async def one(number: int, request: Request) -> None:
+            try:
+                results[number] = await self._persist(request, when_idle, call.is_retried)
+            except StreamerError as error:
+                results[number] = call.failures[request.address] = error
+
+        async def all_of_them() -> None:
+            try:
+                with scope:
+                    async with trio.open_nursery() as nursery:
+                        for number, request in enumerate(requests):
+                            if request.address not in call.failures and not call.is_cancelled:
+                                nursery.start_soon(one, number, request)
+            except Exception as fault:
+                done.set_exception(fault)
+            finally:
+                if not done.done():
+                    done.set_result(None)
+
+        def begin() -> None:
+            if self._closing.is_set():
+                done.set_result(None)
+            else:
+                self._nursery.start_soon(all_of_them)
+
+        def cancel() -> None:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(scope.cancel)
+
+        with suppress(trio.RunFinishedError), call.on_cancel(cancel):
+            self._token.run_sync_soon(begin)
+            done.result()
+        return results
+
+    def close(self) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._closing.set)
+        self._thread.join(_CLOSE_WAIT_S)
+
+    async def _serve(self, started: "Future[trio.lowlevel.TrioToken]") -> None:
+        try:
+            client = httpx2.AsyncClient(
+                limits=httpx2.Limits(max_keepalive_connections=2 * IN_FLIGHT, keepalive_expiry=30)
+            )
+        except Exception as error:
+            cause = f"check the proxy and certificate settings in the environment ({type(error).__name__})"
+            return started.set_exception(NetworkError(f"no connection can be made; {cause}"))
+        self._exchanges = Exchanges(client)
+        async with client, trio.open_nursery() as self._nursery:
+            started.set_result(trio.lowlevel.current_trio_token())
+            await self._closing.wait()
+            self._nursery.cancel_scope.cancel()
+
+    async def _persist(self, request: Request, when_idle: bool, is_retried: bool) -> Reply:
+        attempt = self._when_idle if when_idle else self._at_once
+        for wait_s in () if is_retried else QUICK_WAITS_S:
+            try:
+                return await attempt(request)
+            except StreamerError as error:
+                if not is_passing(error) or (request.has_fallback and isinstance(error, Silence)):
+                    raise
+            await trio.sleep(wait_s)
+        return await attempt(request)
+
+    async def _at_once(self, request: Request) -> Reply:
+        self._urgent += 1
+        try:
+            return await self._exchange(request)
+        finally:
+            self._urgent -= 1
+            if not self._urgent:
+                self._calm.set()
+                self._calm = trio.Event()
+
+    async def _when_idle(self, request: Request) -> Reply:
+        async with self._idle_slots:
+            while self._urgent:
+                await self._calm.wait()
+            return await self._exchange(request)
+
+    async def _exchange(self, request: Request) -> Reply:
+        async with self._slots:
+            await self._exchanges.respect_retry_after(request.address)
+            reply = await self._exchanges.send(request)
+            # Some servers cap the size of a range.
+            while reply.status == 206 and request.span and (got := request.span[0] + len(reply.body)) < request.span[1]:
+                if reply.headers["content-range"].endswith(f"/{got}"):
+                    break
+                rest = await self._exchanges.send(replace(request, span=(got, request.span[1])))
+                if rest.status != 206:
+                    break
+                reply = replace(rest, body=reply.body + rest.body)
+            return reply

@@ -1,0 +1,1 @@
+"""A headless game that flies through a world, and its report."""
