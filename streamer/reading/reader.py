@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from streamer.errors import InvalidInputError, StreamerError, detached
 from streamer.files.net.cache import DEFAULT_LIMIT_BYTES
-from streamer.files.net.web import Web
+from streamer.files.net.web import DEFAULT_TIMEOUT_S, Web
 from streamer.files.vfs import mounts
 from streamer.files.vfs.files import Files
 from streamer.files.vfs.web_volumes import WebFolder
@@ -71,9 +71,12 @@ class Order(Struct, frozen=True):
     cache_limit_bytes: float = DEFAULT_LIMIT_BYTES
     compact: bool = False
     watch: bool = False
+    network_timeout_s: float = DEFAULT_TIMEOUT_S
 
     def web(self) -> Web:
-        return Web(None if self.cache is None else os.fsdecode(self.cache), self.cache_limit_bytes)
+        return Web(
+            None if self.cache is None else os.fsdecode(self.cache), self.cache_limit_bytes, self.network_timeout_s
+        )
 
 
 def open_reader(

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from streamer.errors import QUICK_WAITS_S, NetworkError, StreamerError, is_passing
 from streamer.files.net.cache import DEFAULT_LIMIT_BYTES
+from streamer.files.net.web import DEFAULT_TIMEOUT_S
 from streamer.files.storage.calls import CancellableCall
 from streamer.files.storage.disk import Location, location_of
 from streamer.files.vfs import mounts
@@ -50,6 +51,7 @@ class Settings(Struct, frozen=True):
     save: Location | None = None
     watch: bool = False
     compact: bool = False
+    network_timeout_s: float = DEFAULT_TIMEOUT_S
     wrap_reader: Callable[[Reader], Reader] | None = None
     """Stands between the scheduler and storage, to slow it down or make it fail."""
 
@@ -61,6 +63,7 @@ class Settings(Struct, frozen=True):
             cache_limit_bytes=checks.number(self.cache_limit_bytes, "cache_limit_bytes", 0, math.inf),
             compact=bool(self.compact),
             watch=bool(self.watch),
+            network_timeout_s=checks.number(self.network_timeout_s, "network_timeout_s", 0.001, math.inf),
         )
 
 
@@ -79,6 +82,7 @@ def open(
     save: Location | None = None,
     watch: bool = False,
     compact: bool = False,
+    network_timeout_s: float = DEFAULT_TIMEOUT_S,
 ) -> World:
     """Open a world for an ordinary game loop. Waits for world.json; all else loads in the background.
 
@@ -107,6 +111,7 @@ async def open_async(
     save: Location | None = None,
     watch: bool = False,
     compact: bool = False,
+    network_timeout_s: float = DEFAULT_TIMEOUT_S,
 ) -> AsyncIterator[AsyncWorld]:
     """Like `open`, as an async context manager whose tasks run in the caller's trio run."""
     async with running(Settings(**locals())) as session:

@@ -8,7 +8,7 @@ import trio
 import trustme
 
 import streamer
-from streamer.files.net import exchange
+from streamer.files.net.web import DEFAULT_TIMEOUT_S
 from tests import servers, worlds
 from tests.game import wait_until
 
@@ -75,9 +75,9 @@ OUTAGES = {
 
 @pytest.mark.parametrize("cause", OUTAGES)
 @pytest.mark.parametrize("loose", [False, True], ids=["pack", "loose"])
-def test_an_outage_is_named_and_its_holes_fill_afterwards(play, host, monkeypatch, cause, loose):
-    monkeypatch.setattr(exchange, "SILENCE_S", 0.2 if cause == "timed out" else 5)
-    game = play(f"{host.url}/loose/", scene="town.json", worker="thread") if loose else play(host.pack, worker="thread")
+def test_an_outage_is_named_and_its_holes_fill_afterwards(play, host, cause, loose):
+    source, scene = (f"{host.url}/loose/", "town.json") if loose else (host.pack, None)
+    game = play(source, scene=scene, worker="thread", network_timeout_s=0.2 if cause == "timed out" else 5)
     host.fault = OUTAGES[cause]
     view = game.watch(200, 200, 60)
     game.settle()
@@ -132,7 +132,7 @@ def test_stale_downloads_are_cancelled_and_closing_does_not_wait(play, host, noi
         view = game.watch(600, 600, 10)
         wait_until(lambda: host.visits)
         leave(view)
-        assert host.hung_up.wait(exchange.SILENCE_S - 1) and not game.poll()
+        assert host.hung_up.wait(DEFAULT_TIMEOUT_S / 2) and not game.poll()
 
 
 async def test_opening_can_be_cancelled(host, worker):
@@ -146,7 +146,7 @@ async def test_opening_can_be_cancelled(host, worker):
         nursery.start_soon(open_it)
         await trio.to_thread.run_sync(wait_until, lambda: host.visits)
         nursery.cancel_scope.cancel()
-    assert host.hung_up.wait(exchange.SILENCE_S - 1) and len(host.visits) == 1
+    assert host.hung_up.wait(DEFAULT_TIMEOUT_S / 2) and len(host.visits) == 1
 
 
 def test_credentials_reach_only_their_own_host(play, host, caplog, tmp_path):

@@ -10,7 +10,8 @@ import httpx2
 import trio
 from msgspec.structs import replace
 
-from streamer.errors import QUICK_WAITS_S, NetworkError, StreamerError, is_passing, passing
+from streamer import retries
+from streamer.errors import NetworkError, StreamerError, passing
 from streamer.files.net.exchange import Exchanges, Silence
 from streamer.files.net.messages import Reply, Request
 from streamer.files.storage import calls
@@ -26,7 +27,8 @@ for _name in ("httpx2", "httpcore2.http11", "httpcore2.proxy"):
 
 
 class Client:
-    def __init__(self) -> None:
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self._slots = trio.Semaphore(IN_FLIGHT)
         self._idle_slots = trio.Semaphore(_IDLE_IN_FLIGHT)
         self._urgent = 0
@@ -92,22 +94,22 @@ class Client:
         except Exception as error:
             cause = f"check the proxy and certificate settings in the environment ({type(error).__name__})"
             return started.set_exception(NetworkError(f"no connection can be made; {cause}"))
-        self._exchanges = Exchanges(client)
+        self._exchanges = Exchanges(client, self._timeout_s)
         async with client, trio.open_nursery() as self._nursery:
             started.set_result(trio.lowlevel.current_trio_token())
             await self._closing.wait()
             self._nursery.cancel_scope.cancel()
 
     async def _persist(self, request: Request, when_idle: bool, is_retried: bool) -> Reply:
-        attempt = self._when_idle if when_idle else self._at_once
-        for wait_s in () if is_retried else QUICK_WAITS_S:
+        attempt, attempts = self._when_idle if when_idle else self._at_once, 0
+        while True:
             try:
                 return await attempt(request)
             except StreamerError as error:
-                if not is_passing(error) or (request.has_fallback and isinstance(error, Silence)):
+                wait_s = retries.quick_wait_s(error, attempts := attempts + 1)
+                if wait_s is None or is_retried or (request.has_fallback and isinstance(error, Silence)):
                     raise
             await trio.sleep(wait_s)
-        return await attempt(request)
 
     async def _at_once(self, request: Request) -> Reply:
         self._urgent += 1

@@ -18,7 +18,6 @@ from streamer.files.net.messages import START_BYTES, Reply, Request
 from streamer.model import limits
 from streamer.model.channels import check_bytes
 
-SILENCE_S = 5.0
 _SLOWEST_BYTES_PER_S = 500
 _REDIRECTS = 10
 _LONGEST_WAIT_S, _LONGEST_BAN_S = 10.0, 600.0
@@ -30,7 +29,8 @@ class Silence(NetworkError):
 
 
 class Exchanges:
-    def __init__(self, client: httpx2.AsyncClient) -> None:
+    def __init__(self, client: httpx2.AsyncClient, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self._client = client
         self._not_before: dict[str, float] = {}
 
@@ -43,10 +43,10 @@ class Exchanges:
     async def send(self, request: Request) -> Reply:
         name = request.address
         try:
-            with trio.fail_after(3 * SILENCE_S) as patience:
+            with trio.fail_after(3 * self._timeout_s) as patience:
                 return await self._follow(request, patience)
         except (httpx2.TimeoutException, trio.TooSlowError):
-            raise Silence(f"{name}: timed out: the server was silent for {SILENCE_S:g} s, or nearly so") from None
+            raise Silence(f"{name}: timed out: the server was silent for {self._timeout_s:g} s, or nearly so") from None
         except (httpx2.InvalidURL, httpx2.LocalProtocolError, UnicodeError):
             raise NetworkError(f"{name}: that is not a valid web address") from None
         except httpx2.RemoteProtocolError:  # Its text may quote the reply, and that may quote the request.
@@ -62,14 +62,14 @@ class Exchanges:
             if request.span:
                 headers["range"] = f"bytes={request.span[0]}-{request.span[1] - 1}"
             asked = httpx2.Request("GET", address.with_secrets(), headers={"user-agent": "world-streamer", **headers})
-            asked.extensions["timeout"] = httpx2.Timeout(SILENCE_S).as_dict()
+            asked.extensions["timeout"] = httpx2.Timeout(self._timeout_s).as_dict()
             async with aclosing(await self._client.send(asked, stream=True)) as response:
                 reply = Reply(address, response.status_code, response.headers)
                 if reply.status in (200, 206):
-                    async with aclosing(_pieces(response, request.address, patience)) as pieces:
+                    async with aclosing(_pieces(response, request.address, patience, self._timeout_s)) as pieces:
                         return await (_part if reply.status == 206 else _all)(request, reply, pieces)
                 if _number(response.headers.get("content-length", "0")) <= START_BYTES:
-                    async with aclosing(_pieces(response, request.address, patience)) as pieces:
+                    async with aclosing(_pieces(response, request.address, patience, self._timeout_s)) as pieces:
                         async for _ in pieces:  # Reading a short body keeps the connection.
                             if response.num_bytes_downloaded > START_BYTES:
                                 break
@@ -91,7 +91,9 @@ class Exchanges:
         raise passing(error)
 
 
-async def _pieces(response: httpx2.Response, name: Address, patience: trio.CancelScope) -> AsyncGenerator[bytes, None]:
+async def _pieces(
+    response: httpx2.Response, name: Address, patience: trio.CancelScope, timeout_s: float
+) -> AsyncGenerator[bytes, None]:
     size_bytes = 0
     stream = response.aiter_bytes() if response.status_code == 200 else response.aiter_raw()
     async with aclosing(stream):
@@ -100,7 +102,7 @@ async def _pieces(response: httpx2.Response, name: Address, patience: trio.Cance
             if size_bytes > max(limits.ZIP_BOMB_BYTES, limits.ZIP_BOMB_RATIO * response.num_bytes_downloaded):
                 raise LimitError(f"{name} expands over {limits.ZIP_BOMB_RATIO} times, like a zip bomb")
             earned = patience.deadline + len(piece) / _SLOWEST_BYTES_PER_S
-            patience.deadline = min(earned, trio.current_time() + 3 * SILENCE_S)
+            patience.deadline = min(earned, trio.current_time() + 3 * timeout_s)
             yield piece
 
 

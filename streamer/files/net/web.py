@@ -14,11 +14,16 @@ from streamer.model import checks
 if TYPE_CHECKING:
     from streamer.files.net.client import Client
 
+DEFAULT_TIMEOUT_S = 30.0
+
 
 class Web:
     """Nothing is started, or even imported, until a URL is mounted."""
 
-    def __init__(self, cache: disk.Location | None, cache_limit_bytes: float) -> None:
+    def __init__(
+        self, cache: disk.Location | None, cache_limit_bytes: float, timeout_s: float = DEFAULT_TIMEOUT_S
+    ) -> None:
+        self._timeout_s = timeout_s
         self.builds: dict[str, bytes] = {}
         """The header of each pack that is open, by its address's identity."""
         self.pinned: dict[str, bytes] = {}
@@ -43,7 +48,7 @@ class Web:
         with self._lock:
             if self._is_closed:
                 raise NetworkError(f"{requests[0].address}: its VFS is closed")
-            client = self._client = self._client or Client()
+            client = self._client = self._client or Client(self._timeout_s)
         return client.send(requests, when_idle=when_idle)
 
     def get(self, request: Request) -> Reply:
