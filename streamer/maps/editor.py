@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -24,6 +24,8 @@ from streamer.model import checks
 from streamer.model.channels import Channel, Scene, Stored
 from streamer.model.grid import Cell
 
+_Action: TypeAlias = Literal["commit", "undo", "redo"]
+
 
 class Editor(Map):
     """A map that can be changed, by one thread of one editor at a time.
@@ -33,7 +35,12 @@ class Editor(Map):
     """
 
     def __init__(self, folder: Folder, cleanup: ExitStack) -> None:
+        """`cleanup` holds the editor's lock."""
         self._folder, self._location = folder, Path(folder.name)
+        self._lock = cleanup.enter_context(cleanup.pop_all())
+        self._has_lock = True
+        self._unconfirmed: tuple[_Action, Head | None] | None = None
+        """A write that raised. If only its last sync failed, it stands, though a power cut could take it back."""
         self._history = history.History(self._location)
         files = Files(mounts.mounted(folder.name, cleanup))
         self._fields = FieldStore(MountFiles(files, files.mounts()[0]))
@@ -68,10 +75,10 @@ class Editor(Map):
         """Put all changes on disk as one undo step, or none. If it raises, they are here to be committed again."""
         self._check_open()
         checks.text(label, "label")
-        with checkouts.changing_fields(self._location):
-            commits.recover(self._folder, self._fields)
+        with self._turn():
             if self._has_changes():
                 self._commit(label)
+            self._unconfirmed = None
 
     def rollback(self) -> None:
         """Forget all changes since the last commit."""
@@ -92,21 +99,30 @@ class Editor(Map):
         return self._replay("redo")
 
     def close(self) -> None:
-        """Commit, and let the next editor in. To discard the changes instead, call `rollback` first."""
+        """Commit, and let the next editor in. To discard the changes instead, call `rollback` first.
+
+        If the commit raises, the editor stays open with its changes.
+        """
         try:
             if self._cleanup is not None:
                 self.commit()
         finally:
-            super().close()
+            if not self._has_changes():
+                super().close()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if kind is None:
-            self.close()
-        else:
-            self.rollback()
-            super().close()
+        try:
+            if kind is None:
+                self.close()
+            else:
+                self.rollback()
+                super().close()
+        finally:
+            # After a failed commit the caller may try again or may never come back, so keep the changes but no lock.
+            self._has_lock = False
+            self._lock.close()
 
     def _refresh(self) -> None:
         """Git may have replaced world.json. Channels with uncommitted changes stay as this editor knows them."""
@@ -124,7 +140,7 @@ class Editor(Map):
         writes = commits.prepare(self._fields, self._edited, self._manifest.channels)
         if writes or new_manifest:
             checkouts.require_checked_out(self._location, writes)
-            self._write(writes, new_manifest, self._stage_step(label, writes, new_manifest))
+            self._write("commit", writes, new_manifest, self._stage_step(label, writes, new_manifest))
         if new_manifest:
             self._committed_manifest = manifest.decode(new_manifest, manifest.PATH)
         self.rollback()
@@ -154,21 +170,40 @@ class Editor(Map):
         self._check_open()
         if self._has_changes():
             raise InvalidInputError(f"cannot {verb} while there are uncommitted changes; commit or roll back first")
-        with checkouts.changing_fields(self._location):
-            commits.recover(self._folder, self._fields)
+        with self._turn():
+            unconfirmed, self._unconfirmed = self._unconfirmed, None
+            if unconfirmed is not None and unconfirmed == (verb, self._history.settle()):
+                self._refresh()
+                return True  # This is another try at a step that was taken, not a call for the next one.
             if (found := self._history.neighbour(forwards=verb == "redo")) is None:
                 return False
             step, head = found
             replay = steps.Replay(step, verb, self._fields, self._location, self._read_manifest())
             writes = commits.prepare(self._fields, replay.edited, replay.channels)
             checkouts.require_checked_out(self._location, writes)
-            self._write(writes, replay.new_manifest, head)
+            self._write(verb, writes, replay.new_manifest, head)
         self._manifest = self._committed_manifest = replay.manifest
         return True
 
-    def _write(self, writes: Mapping[Cell, FieldWrite], new_manifest: bytes | None, head: Head | None) -> None:
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Alone with the files, and with nothing left over from a write that failed."""
+        with ExitStack() as turn:
+            if not self._has_lock:
+                _lock(self._location, turn)
+            turn.enter_context(checkouts.changing_fields(self._location))
+            commits.recover(self._folder, self._fields)
+            if self._unconfirmed is not None:
+                disk.sync_folder(self._location)
+            yield
+
+    def _write(
+        self, action: _Action, writes: Mapping[Cell, FieldWrite], new_manifest: bytes | None, head: Head | None
+    ) -> None:
+        self._unconfirmed = action, head
         with self._recovering():
             commits.commit(self._folder, writes, new_manifest, None if head is None else encode_head(head))
+        self._unconfirmed = None
         # The commit stands. The rest only gives space back, and a later commit will do it if this one cannot.
         with suppress(StreamerError), self._recovering():
             self._history.settle()

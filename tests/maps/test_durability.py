@@ -1,5 +1,6 @@
 """A commit is all or nothing, whatever the disk does and whoever is reading."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -242,3 +243,68 @@ def test_the_last_generation_of_a_field_is_followed_by_another(tmp_path):
         editor.write_block("b", 0, 0, b"more")
         editor.commit()
         assert editor.read_block("b", 0, 0).tobytes() == b"more"
+
+
+def fails_at(call, folder, action):
+    """Whether the action raises on a disk that is full from that call on."""
+    try:
+        with power.fragile(folder, power.failing_at(call, for_good=True)):
+            action()
+    except OSError:
+        return True
+    return False
+
+
+def test_a_close_that_fails_at_any_call_can_be_tried_again(original):
+    for call in itertools.count(1):
+        editor = streamer.edit(original)
+        editor.write_block("things", 0, 0, b"try %d" % call)
+        if not fails_at(call, original, editor.close):
+            break
+        with pytest.raises(streamer.LockedError):
+            streamer.edit(original)
+        with power.fragile(original) as system:
+            editor.close()
+        assert observe(original)[3][0] == b"try %d" % call
+        assert system.syncs  # Even where all that had failed was the last of them.
+    assert call > 10
+
+
+def test_leaving_with_on_a_full_disk_keeps_the_changes_and_lets_the_next_editor_in(original):
+    with (
+        power.fragile(original, power.failing_at(1, for_good=True)),
+        pytest.raises(OSError, match="space"),
+        streamer.edit(original) as editor,
+    ):
+        editor.write_block("things", 0, 0, b"precious")
+    with streamer.edit(original) as later:
+        later.write_block("things", 1, 0, b"later")
+        with pytest.raises(streamer.LockedError):
+            editor.close()
+    editor.close()
+    assert observe(original)[3][:2] == [b"precious", b"later"]
+
+
+def test_changes_that_cannot_be_committed_can_be_given_up(original):
+    before, editor = observe(original), streamer.edit(original)
+    editor.write_block("things", 0, 0, b"too much")
+    assert fails_at(1, original, editor.close)
+    editor.rollback()
+    assert not fails_at(1, original, editor.close)
+    streamer.edit(original).close()
+    assert observe(original) == before
+
+
+def test_an_undo_or_a_redo_that_fails_at_any_call_and_is_tried_again_takes_one_step(original):
+    with streamer.edit(original) as editor:
+        for call in itertools.count(1):
+            failures = 0
+            for step, value in ((editor.undo, 0), (editor.redo, 1)):
+                if fails_at(call, original, step):
+                    failures += 1
+                    with power.fragile(original):
+                        assert step()
+                assert editor.read_block("things", 0, 0).tolist() == [value] * 9
+            if not failures:
+                break
+    assert call > 10

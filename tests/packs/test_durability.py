@@ -1,6 +1,8 @@
 """A pack is wholly old or wholly new, whatever the disk does, and damage is never data."""
 
+import itertools
 import random
+import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -13,7 +15,7 @@ from streamer import Pack
 from streamer.files.packs import writer
 from streamer.formats.pack import Record
 from streamer.formats.segments import Packed
-from tests import crashes, worlds
+from tests import crashes, power, worlds
 from tests.worlds import KEY, contents_of, make_pack
 
 
@@ -59,6 +61,58 @@ def test_a_change_survives_a_failure_or_a_power_cut_at_any_call(tmp_path, origin
 def test_the_harness_notices_the_removal_of_either_sync(tmp_path, original):
     trial = trial_of(patch, tmp_path, original)
     assert trial.syncs == 2 and trial.syncs_that_can_go() == []
+
+
+@pytest.mark.parametrize("finish", [Pack.commit, Pack.close, Pack.compact])
+def test_changes_outlive_a_failure_of_any_call_and_can_be_committed_later(tmp_path, original, finish):
+    wanted = contents_of(original / "p.pak") | {"0": noise(20), "new/file": noise(21, 5000), "later": noise(22)}
+    del wanted["5"]
+    for call in itertools.count(1):
+        folder = shutil.copytree(original, tmp_path / str(call))
+        with power.fragile(folder) as system, Pack.open(folder / "p.pak", "w") as pack:
+            pack.write("0", wanted["0"])
+            pack.write("new/file", wanted["new/file"])
+            pack.remove("5")
+            system.before_call = power.failing_at(system.calls + call, for_good=True)
+            try:
+                finish(pack)
+                break
+            except OSError:
+                system.before_call = lambda system: None
+            pack.write("later", wanted["later"])
+        assert contents_of(folder / "p.pak") == wanted
+    assert call > 4
+
+
+def test_contents_that_a_failed_sync_lost_are_not_committed(original):
+    location, before = original / "p.pak", contents_of(original / "p.pak")
+
+    def lose_what_was_written(system):
+        if noise(20) in (stored := location.read_bytes()):
+            location.write_bytes(stored.replace(noise(20), bytes(900)))
+            raise OSError("the device is gone")
+
+    with Pack.open(location, "w") as pack:
+        pack.write("0", noise(20))
+        with power.fragile(original, lose_what_was_written), pytest.raises(OSError, match="gone"):
+            pack.commit()
+        with pytest.raises(streamer.CorruptDataError, match='"0"'):
+            pack.commit()
+        assert contents_of(location) == before
+        pack.write("0", noise(20))
+    assert contents_of(location) == before | {"0": noise(20)}
+
+
+def test_a_close_after_leaving_with_lost_the_changes_does_not_report_success(original):
+    with (
+        power.fragile(original, power.failing_at(1, for_good=True)),
+        pytest.raises(OSError, match="space"),
+        Pack.open(original / "p.pak", "w") as pack,
+    ):
+        pack.write("0", noise(20))
+    with pytest.raises(OSError, match="space"):
+        pack.close()
+    patch(original)
 
 
 def test_a_build_never_leaves_half_an_output(tmp_path):

@@ -29,6 +29,7 @@ class Pack:
         self._reader = reader
         self._writer = changes
         self._cleanup: ExitStack | None = cleanup.pop_all()
+        self._loss: BaseException | None = None
 
     @classmethod
     def create(cls, path: Location, *, encryption_key: bytes | None = None) -> Self:
@@ -75,7 +76,7 @@ class Pack:
         self._changes().remove(paths.file_path(name))
 
     def commit(self) -> None:
-        """Make all changes visible and durable at once."""
+        """Make all changes visible and durable at once. If it raises, they are here to be committed again."""
         self._changes().commit()
 
     @property
@@ -95,12 +96,15 @@ class Pack:
         return self.wasted_bytes
 
     def close(self) -> None:
-        """Commit, and let go of the file."""
-        try:
-            if self._writer is not None and self._cleanup is not None:
-                self._writer.commit()
-        finally:
-            self._release()
+        """Commit, and let go of the file. If the commit raises, the pack stays open with its changes.
+
+        Leaving `with` always lets go. If its commit failed, this raises that error again.
+        """
+        if self._loss is not None:
+            raise self._loss
+        if self._writer is not None and self._cleanup is not None:
+            self._writer.commit()
+        self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -108,7 +112,14 @@ class Pack:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.close() if kind is None else self._release()
+        try:
+            if kind is None:
+                self.close()
+        except BaseException as failure:
+            self._loss = failure  # The changes lie in the file's free space, which is the next writer's.
+            raise
+        finally:
+            self._release()
 
     def _read(self, path: str, snapshot: Snapshot) -> bytes:
         if self._writer is None:

@@ -31,6 +31,7 @@ class _Changes:
         """By folder key: how many of `records` are there."""
         self.maybe_empty: set[str] = set()
         self.folders: set[str] = set()
+        self.has_failed = False
 
     def set(self, path: str, record: Record | None) -> None:
         key = pack.key_of(path)
@@ -117,15 +118,20 @@ class PackWriter:
         self._changes().maybe_empty.add(path.rpartition("/")[0])
 
     def commit(self) -> None:
-        """If it raises, the changes are either all in the pack or all gone."""
-        if self._pending is None:
+        """If it raises, the pack has all the changes or none, and they are here to be committed again."""
+        if (changes := self._pending) is None:
             return
         try:
             self._prune()
-            if self._pending.records:
-                self._pending.commit.publish(list(self._branches(self._pending)))
-        finally:
-            self.rollback()
+            if changes.has_failed:
+                self._write_again(changes)
+            if changes.records:
+                changes.commit.publish(list(self._branches(changes)))
+        except BaseException:
+            changes.has_failed = True
+            changes.contents.clear()  # What may not have reached the disk is not for new entries to share.
+            raise
+        self.rollback()
 
     def rollback(self) -> None:
         if self._pending is not None:
@@ -136,6 +142,16 @@ class PackWriter:
         if self._pending is None:
             self._pending = _Changes(Commit(self.file, self.reader))
         return self._pending
+
+    def _write_again(self, changes: _Changes) -> None:
+        """After a failed sync the system may drop what it could not write, and report success at the next."""
+        changes.commit.flush()
+        for record in filter(None, changes.records.values()):
+            if record.stored_bytes:
+                end = record.offset + record.stored_bytes
+                for offset in range(record.offset, end, SEGMENT_BYTES):
+                    self.file.write(offset, self.file.read(offset, min(SEGMENT_BYTES, end - offset)))
+                self.reader.verify(record)
 
     def _claim(self, path: str) -> str:
         """Check that a file can go there. Returns the spelling to store, which is the old one if there is one."""
