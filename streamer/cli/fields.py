@@ -14,6 +14,7 @@ from streamer.model.grid import FIELD_BLOCKS, Cell
 from streamer.team import drivers, setup, versions, workflow
 from streamer.team.clone import Clone
 from streamer.team.merging import ConflictError
+from streamer.team.working_tree import WorkingTree
 from streamer.tools import terminal
 
 app = typer.Typer(help="Check fields out and in through git, and merge them by block.", no_args_is_help=True)
@@ -48,7 +49,13 @@ def set_up(
     terminal.say(f"Git now merges the fields of {world} block by block.")
     if checkouts.is_exclusive(clone.folder):
         terminal.say("A field must be checked out before an editor commits to it.")
-    if unshared := setup.unshared(clone):
+    if setup.is_ignored(clone):
+        terminal.warn(f"git ignores {world}, so `git add` skips its new fields and `git pull` may overwrite them")
+    tree = WorkingTree(clone)
+    unshared = setup.unshared(clone, tree)
+    if setup.leaving_lfs(clone, tree, unshared):
+        unshared.append("the fields that were in Git LFS")
+    if unshared:
         terminal.say(f"Commit {', '.join(unshared)}, or let the next check-in do it.")
 
 

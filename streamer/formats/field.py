@@ -17,7 +17,7 @@ import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from streamer.errors import CorruptDataError
+from streamer.errors import CorruptDataError, StreamerError
 from streamer.formats import frames
 from streamer.model import limits
 from streamer.model.grid import FIELD_BLOCKS, Cell, Mask
@@ -128,6 +128,15 @@ def decode_header(data: bytes, field: Cell, name: str) -> Header:
     if (header.fx, header.fz) != field:
         raise CorruptDataError(f"{name}: this file belongs to field {header.fx},{header.fz}; was it renamed?")
     return header
+
+
+def field_in(data: bytes) -> Cell | None:
+    """The field that a file's header names, or None if it has no sound header."""
+    try:
+        fx, fz, *_ = _HEADER.unpack(_SIGNATURE.unseal(data[:HEADER_BYTES], ""))
+    except (StreamerError, struct.error):
+        return None
+    return fx, fz
 
 
 def decode_index(data: bytes, header: Header, name: str) -> Index:

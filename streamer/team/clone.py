@@ -4,7 +4,7 @@ A *path* is git's: from the repository's root, with forward slashes. A *location
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,11 +15,14 @@ from streamer.files.storage import disk
 from streamer.formats import field, journal, manifest
 from streamer.maps import checkouts, editor
 from streamer.model.grid import Cell
-from streamer.team.git import Git, GitError
+from streamer.team import lfs, versions
+from streamer.team.git import Changes, Entry, Git, GitError
+from streamer.team.index import Index
 from streamer.team.versions import Version
 
 PATIENCE_S = 10.0
 _UNFINISHED = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+_DEEPER = "--deepen=16", "--deepen=256", "--unshallow"
 
 
 class Branch(Struct, frozen=True):
@@ -40,11 +43,13 @@ class Clone:
         here = Git(self.folder)
         here.check_version()
         try:
-            answer = here.text("rev-parse", "--show-toplevel", "--absolute-git-dir", "--show-prefix")
+            # One at a time, since a name may hold a newline.
+            asked = "--show-toplevel", "--absolute-git-dir", "--show-prefix"
+            root, git_folder, self.prefix = (here.text("rev-parse", each) for each in asked)
         except GitError as error:
             raise GitError(f"{folder} must be inside a git working tree: {error}") from None
-        root, git_folder, self.prefix = answer.split("\n", 2)
         self.git, self.git_folder = Git(Path(root)), Path(git_folder)
+        self.index = Index(self.git)
         self.manifest_path = self.prefix + manifest.PATH
 
     def path_of(self, cell: Cell) -> str:
@@ -80,11 +85,11 @@ class Clone:
     def branch(self) -> Branch:
         """Raises if git is in the middle of something. With no upstream, it is the remote's branch of that name."""
         for marker, action in _UNFINISHED.items():
-            if disk.exists(self.git_folder / marker):
+            if self.git.commit_named(marker):
                 raise GitError(f"{self.folder}: a {action} is under way; finish it, or run `git {action} --abort`")
         if (name := self._branch_name()) is None:
             raise GitError(f"{self.folder}: git is on no branch; finish any rebase, or run `git switch BRANCH`")
-        if unmerged := self.git.unmerged():
+        if unmerged := self.index.unmerged():
             raise GitError(f"{min(unmerged)} has a conflict; resolve it first")
         remote = self.remote()
         is_tracking = self.git.ask("config", f"branch.{name}.remote") == remote
@@ -96,7 +101,12 @@ class Clone:
         ref = f"refs/heads/{branch.upstream}"
         if ref not in self.git.talk("ls-remote", [], branch.remote, [ref]).split():
             return None
-        self.git.fetch(branch.remote, f"+{ref}:{branch.tracking_ref}")
+        refspec = f"+{ref}:{branch.tracking_ref}"
+        self.git.fetch(branch.remote, refspec)
+        for option in _DEEPER:
+            if not self._is_too_shallow(branch):
+                break
+            self.git.fetch(branch.remote, refspec, option)
         return self.git.commit_named(branch.tracking_ref)
 
     def shared_commit(self, latest: str | None) -> str | None:
@@ -104,20 +114,36 @@ class Clone:
         head = self.head()
         return self.git.ask("merge-base", head, latest) if head and latest else None
 
-    def uncommitted_fields(self) -> set[Cell]:
-        return self.fields_among(self.git.uncommitted())
+    def branching_point(self, branch: Branch) -> str | None:
+        """For a branch that the remote lacks: its newest commit that is on another branch there."""
+        if (head := self.head()) is None:
+            return None
+        commits = self.git.text("rev-list", "--boundary", head, "--not", f"--remotes={branch.remote}", "--").split()
+        return next((each[1:] for each in commits if each.startswith("-")), None) if commits else head
 
     def unpushed_fields(self, branch: Branch) -> set[Cell]:
         """The fields changed by commits that were made here with git."""
-        shared = self.shared_commit(self.git.commit_named(branch.tracking_ref))
+        shared = self.shared_commit(self.git.commit_named(branch.tracking_ref)) or self.branching_point(branch)
         return self.fields_among(self.git.changes(shared, self.head()))
+
+    def contents(self, path: str, entry: Entry | None) -> bytes:
+        """A stored version, as it would be on disk. Empty for no file."""
+        return lfs.expanded(self.git, path, self.git.contents(entry, as_path=None if versions.is_field(path) else path))
+
+    def store(self, files: Mapping[str, bytes]) -> Changes:
+        """Put files into the object store: fields to the byte, and text with the line endings that git wants."""
+        fields = self.git.store({path: data for path, data in files.items() if data and versions.is_field(path)})
+        return {
+            path: fields.get(path) or (self.git.store_converted(path, data) if data else None)
+            for path, data in files.items()
+        }
 
     def read(self, paths: Iterable[str]) -> dict[str, bytes]:
         """Files as they all were between two of the editor's commits. A missing one is empty."""
-        return {path: self._contents(path, data) for path, data in self._read_still(paths).items()}
+        return {path: self._from_disk(path, data) for path, data in self._read_still(paths).items()}
 
     def rewrite(self, path: str, change: Callable[[bytes], bytes]) -> None:
-        self._replace(path, lambda data: change(self._contents(path, data)))
+        self._replace(path, lambda data: change(self._from_disk(path, data)))
 
     def put(self, path: str, data: bytes) -> None:
         self._replace(path, lambda _: data)
@@ -126,10 +152,16 @@ class Clone:
         ref = self.git.ask("symbolic-ref", "--quiet", "HEAD")
         return ref and ref.removeprefix("refs/heads/")
 
-    def _contents(self, path: str, data: bytes | None) -> bytes:
+    def _is_too_shallow(self, branch: Branch) -> bool:
+        """Whether this clone's history is cut off before the two branches meet."""
+        if self.git.text("rev-parse", "--is-shallow-repository") != "true" or (head := self.head()) is None:
+            return False
+        return bool(self.git.text("rev-list", "--max-parents=0", f"{head}...{branch.tracking_ref}", "--"))
+
+    def _from_disk(self, path: str, data: bytes | None) -> bytes:
         if data == b"" and self.owns(path):  # Or it would pass for a file that was removed on purpose.
             raise CorruptDataError(f"{self.git.folder / path} is damaged: it is empty")
-        return data or b""
+        return lfs.expanded(self.git, path, data or b"")
 
     def _replace(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
         """Replace a file whole. Git would remove it and then fill it, and a running game could see either."""

@@ -8,16 +8,25 @@ from streamer.errors import InvalidInputError, StreamerError, os_errors
 from streamer.formats import field, frames
 from streamer.maps import checkouts
 from streamer.model.grid import Cell
-from streamer.team import merging, updates, versions
+from streamer.team import lfs, merging, versions
 from streamer.team.clone import Clone
+from streamer.team.git import Git, Stages
+from streamer.team.merging import ConflictError
 from streamer.team.versions import Address, Version
 
 
 def merge(path: str, base: Path, ours: Path, theirs: Path) -> list[Address]:
     """Leave the merged field in `ours`, and return the conflicts. If there are any, git keeps both sides staged."""
-    merged = merging.merge_field(path, _read(base), _read(ours), _read(theirs))
+    sides, cell = [_read(each) for each in (base, ours, theirs)], versions.cell_of(path)
+    if (source := field.field_in(sides[0])) not in (cell, None):
+        world = Path(path).parent.parent
+        raise ConflictError(
+            f"{path}: git took field {checkouts.spelled(source)} for renamed to this one; abort, run "
+            f"{checkouts.hint('setup', world)} and try again, or go on with {checkouts.hint('resolve', world, [cell])}"
+        )
+    merged = merging.merge_field(path, *sides)
     with os_errors(ours):
-        ours.write_bytes(merged.data or _blank(versions.cell_of(path)))
+        ours.write_bytes(merged.data or _blank(cell))
     return merged.conflicts
 
 
@@ -53,15 +62,28 @@ def listing(location: Path) -> Iterator[str]:
 
 def resolve(clone: Clone, cells: Sequence[Cell], *, keep_ours: bool) -> None:
     """Settle the conflicting blocks for one side, and keep both sides' other changes."""
-    unmerged, files = clone.git.unmerged(), {}
+    unmerged, files = clone.index.unmerged(), {}
+    if settled := [cell for cell in cells if clone.path_of(cell) not in unmerged]:
+        raise InvalidInputError(f"{clone.folder}: {checkouts.named(settled[:1])} has no conflict")
     for cell in cells:
-        if (path := clone.path_of(cell)) not in unmerged:
-            raise InvalidInputError(f"{clone.folder}: {checkouts.named([cell])} has no conflict")
-        base, ours, theirs = map(clone.git.contents, unmerged[path])
-        files[path] = merging.merge_field(path, base, *((ours, theirs) if keep_ours else (theirs, ours))).data
+        for path, stages in _unrenamed(clone, cell, unmerged[clone.path_of(cell)]).items():
+            base, ours, theirs = (clone.contents(path, entry) for entry in stages)
+            files[path] = merging.merge_field(path, base, *((ours, theirs) if keep_ours else (theirs, ours))).data
     for path, data in files.items():
         clone.put(path, data)
-    clone.git.stage(updates.stored(clone, files))
+    clone.index.stage(clone.store(files))
+
+
+def _unrenamed(clone: Clone, cell: Cell, stages: Stages) -> dict[str, Stages]:
+    """Where git took a field for renamed, it keeps the versions of the old one under the name of the new one."""
+    path = clone.path_of(cell)
+    cells = [field.field_in(clone.contents(path, entry)) for entry in stages]
+    if (source := cells[0]) is None or source == cell:
+        return {path: stages}
+    return {
+        clone.path_of(source): [entry if found == source else None for entry, found in zip(stages, cells, strict=True)],
+        path: [None if found == source else entry for entry, found in zip(stages, cells, strict=True)],
+    }
 
 
 def _version(path: str, location: Path) -> Version:
@@ -74,7 +96,8 @@ def _absent(version: Version) -> Version:
 
 def _read(location: Path) -> bytes:
     with os_errors(location):
-        return b"" if location.as_posix() in ("/dev/null", os.devnull) else location.read_bytes()
+        data = b"" if location.as_posix() in ("/dev/null", os.devnull) else location.read_bytes()
+    return lfs.expanded(Git(Path()), location.name, data)  # Git runs a driver at the root of the working tree.
 
 
 def _blank(cell: Cell) -> bytes:

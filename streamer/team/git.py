@@ -1,5 +1,6 @@
 """Running git. Only plumbing, whose output no setting changes; never through a shell; never with a prompt."""
 
+import hashlib
 import os
 import re
 import subprocess
@@ -11,14 +12,16 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from streamer.errors import NetworkError, NotFoundError, StreamerError
+from streamer.errors import NetworkError, NotFoundError, StreamerError, os_errors
 
 _OLDEST = (2, 38)  # The first that can merge without a working tree.
 _SET_BY_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_PATH_RULES = ("GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS")
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "LC_ALL": "C"}
 _STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 _SSH = "ssh -o BatchMode=yes -o ConnectTimeout=30 -o ServerAliveInterval=30"
 _CHATTER = ("hint:", "To ", "From ", "error: failed to push", "error: atomic push failed", "Please make", "and the rep")
+_PLAIN_INDEX = ("core.sparseCheckout=false", "index.sparse=false", "core.splitIndex=false", "core.fsmonitor=false")
 
 
 class GitError(StreamerError):
@@ -44,12 +47,13 @@ class Git:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._trees: dict[str, dict[str, Entry]] = {}
 
     def run(
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, may_decline: bool = False
     ) -> bytes:
         """With `may_decline`, exit status 1 is an answer rather than a failure."""
-        inherited = {name: value for name, value in os.environ.items() if name not in _SET_BY_HOOKS}
+        inherited = {name: value for name, value in os.environ.items() if name not in _SET_BY_HOOKS + _PATH_RULES}
         try:
             done = subprocess.run(
                 ["git", *arguments],
@@ -78,10 +82,10 @@ class Git:
         except GitError as error:
             raise NetworkError(f'remote "{remote}": {error}') from None
 
-    def fetch(self, remote: str, refspec: str) -> None:
+    def fetch(self, remote: str, refspec: str, *options: str) -> None:
         # Without --refmap, git would also apply, and prune by, the remote's configured refspecs.
         quiet = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc", "--refmap="
-        self.talk("fetch", [*quiet, "--prune"], remote, [refspec])
+        self.talk("fetch", [*quiet, "--prune", *options], remote, [refspec])
 
     def check_version(self) -> None:
         version = self.text("version")
@@ -94,62 +98,83 @@ class Git:
     def contains(self, commit: str | None, ancestor: str | None) -> bool:
         return ancestor is None or (commit is not None and self.ask("merge-base", commit, ancestor) == ancestor)
 
-    def entry(self, commit: str | None, path: str) -> Entry | None:
-        line = commit and self.text("--literal-pathspecs", "ls-tree", "-z", commit, "--", path)
-        return Entry(line.split()[2], line.split()[0]) if line else None
+    def merge_bases(self, one: str, other: str) -> list[str]:
+        return (self.ask("merge-base", "--all", one, other) or "").split()
 
-    def contents(self, entry: Entry | None) -> bytes:
-        """Empty for no file."""
-        return self.run("cat-file", "blob", entry.oid) if entry else b""
+    def files(self, commit: str | None) -> Mapping[str, Entry]:
+        """All of a commit or a tree, which must be given by its id."""
+        if (key := self.tree_of(commit)) not in self._trees:
+            rows = (line.partition("\t") for line in words(self.run("ls-tree", "-r", "-z", key)))
+            self._trees[key] = {path: Entry(about.split()[2], about.split()[0]) for about, _, path in rows}
+        return self._trees[key]
 
-    def store(self, data: bytes, *, as_path: str | None = None) -> Entry:
-        """Bytes become an object as they are, or with the conversions that `as_path` has."""
-        conversion = f"--path={as_path}" if as_path else "--no-filters"
-        return Entry(self.text("hash-object", "-w", "--stdin", conversion, stdin=data))
+    def contents(self, entry: Entry | None, *, as_path: str | None = None) -> bytes:
+        """As stored, or as git would write them to `as_path`. Empty for no file."""
+        form = ["--filters", f"--path={as_path}"] if as_path else ["blob"]
+        return self.run("cat-file", *form, entry.oid) if entry else b""
+
+    def oid_of(self, data: bytes) -> str:
+        algorithm = "sha1" if len(self.no_oid) == 40 else "sha256"
+        return hashlib.new(algorithm, b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
+
+    def store(self, files: Mapping[str, bytes]) -> dict[str, Entry]:
+        """Bytes become objects as they are."""
+        if not files:
+            return {}
+        with tempfile.TemporaryDirectory() as scratch, os_errors(scratch):
+            locations = [Path(scratch, str(number)) for number in range(len(files))]
+            for location, data in zip(locations, files.values(), strict=True):
+                location.write_bytes(data)
+            listed = os.fsencode("".join(f"{location}\n" for location in locations))
+            oids = self.text("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=listed).split()
+        return dict(zip(files, map(Entry, oids), strict=True))
+
+    def store_converted(self, path: str, data: bytes) -> Entry:
+        # Editors write LF on every system, which core.safecrlf would refuse.
+        store = *overriding("core.safecrlf=false"), "hash-object", "-w", "--stdin", f"--path={path}"
+        return Entry(self.text(*store, stdin=data))
 
     def changes(self, old: str | None, new: str | None) -> Changes:
-        words = _words(self.run("diff-tree", "-r", "-z", "--no-renames", self.tree_of(old), self.tree_of(new)))
-        rows = zip(map(str.split, words[::2]), words[1::2], strict=True)
-        return {path: None if kind == "D" else Entry(oid, mode) for (_, mode, _, oid, kind), path in rows}
-
-    def uncommitted(self) -> set[str]:
-        """Every path that is changed, staged or untracked."""
-        status = "--no-optional-locks", "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames"
-        return {word[3:] for word in _words(self.run(*status))}
-
-    def unmerged(self) -> dict[str, Stages]:
-        return _stages(_words(self.run("ls-files", "--unmerged", "-z")))
-
-    def stage(self, changes: Changes, env: Mapping[str, str] | None = None) -> None:
-        # Removing first also clears a path's conflict.
-        lines = [f"0 {'0' * len(self._empty_tree)}\t{path}\0" for path in changes]
-        lines += [f"{entry.mode} {entry.oid}\t{path}\0" for path, entry in changes.items() if entry]
-        self.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)), env=env)
+        before, after = self.files(old), self.files(new)
+        return {path: after.get(path) for path in sorted({*before, *after}) if before.get(path) != after.get(path)}
 
     def tree_of(self, commit: str | None) -> str:
         return commit or self._empty_tree
 
     def tree_with(self, base: str | None, changes: Changes) -> str:
         """Built in an index of its own, so that what the user has staged neither gets in nor is disturbed."""
+        plain = overriding(*_PLAIN_INDEX)
         with tempfile.TemporaryDirectory() as scratch:
             env = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
-            self.run("read-tree", self.tree_of(base), env=env)
-            self.stage(changes, env)
-            return self.text("write-tree", env=env)
+            self.run(*plain, "read-tree", self.tree_of(base), env=env)
+            self.run(*plain, "update-index", "-z", "--index-info", stdin=index_lines(changes, self.no_oid), env=env)
+            tree = self.text(*plain, "write-tree", "--missing-ok", env=env)  # Or a partial clone fetches every file.
+        # Git skips a path that it dislikes, and removes a link or a file that stands where a folder is needed.
+        wanted = {path: entry for path, entry in {**self.files(base), **changes}.items() if entry}
+        if wrong := wanted.items() ^ self.files(tree).items():
+            raise GitError(f"git cannot store {min(path for path, _ in wrong)}: check its name, and for links")
+        return tree
 
     def merge_trees(self, ours: str, theirs: str, *, skipping_driver: str) -> tuple[str, dict[str, Stages]]:
         """The merged tree and its conflicts, which include every file that needs the skipped driver."""
-        skip = "-c", f"merge.{skipping_driver}.driver=false", "-c", f"merge.{skipping_driver}.recursive=binary"
+        skip = f"merge.{skipping_driver}.driver=false", f"merge.{skipping_driver}.recursive=binary"
+        settings = overriding(*skip, "merge.renames=true", "merge.directoryRenames=conflict")
         merge = "merge-tree", "--write-tree", "-z", "--no-messages", ours, theirs
-        tree, *conflicts = _words(self.run(*skip, *merge, may_decline=True))
-        return tree, _stages(conflicts)
+        if not (answer := words(self.run(*settings, *merge, may_decline=True))):
+            raise GitError(f"git could not merge {ours} with {theirs}")
+        return answer[0], stages(answer[1:])
 
-    def commit(self, tree: str, parents: Sequence[str | None], message: str) -> str:
+    def commit(self, tree: str, parents: Sequence[str | None], message: str, *, is_shared: bool = True) -> str:
         """Makes the object, and moves no branch."""
         options = [word for parent in parents if parent for word in ("-p", parent)]
-        if self.ask("config", "--bool", "commit.gpgSign") == "true":
+        if is_shared and self.ask("config", "--bool", "commit.gpgSign") == "true":
             options.append("--gpg-sign")
-        return self.text("commit-tree", *options, tree, stdin=f"{message}\n".encode(errors="replace"))
+        make = *overriding("i18n.commitEncoding=UTF-8"), "commit-tree", *options, tree
+        return self.text(*make, stdin=f"{message}\n".encode(errors="replace"))
+
+    @property
+    def no_oid(self) -> str:
+        return "0" * len(self._empty_tree)
 
     @cached_property
     def _empty_tree(self) -> str:
@@ -161,11 +186,22 @@ class Git:
         return {} if is_chosen else {"GIT_SSH_COMMAND": _SSH}
 
 
-def _words(output: bytes) -> list[str]:
+def overriding(*settings: str) -> list[str]:
+    return [word for setting in settings for word in ("-c", setting)]
+
+
+def index_lines(changes: Changes, no_oid: str) -> bytes:
+    """For `update-index -z --index-info`. Removing first also clears a path's conflict."""
+    lines = [f"0 {no_oid}\t{path}\0" for path in changes]
+    lines += [f"{entry.mode} {entry.oid}\t{path}\0" for path, entry in changes.items() if entry]
+    return os.fsencode("".join(lines))
+
+
+def words(output: bytes) -> list[str]:
     return [word for word in os.fsdecode(output).split("\0") if word]
 
 
-def _stages(lines: list[str]) -> dict[str, Stages]:
+def stages(lines: list[str]) -> dict[str, Stages]:
     files: dict[str, Stages] = {}
     for line in lines:
         about, _, path = line.partition("\t")

@@ -2,12 +2,16 @@
 
 The one thing that every git server does is to move refs only from the values that the client names, all or none. So
 a lock is a ref created from nothing, and it is released by deleting it from the value that its holder saw.
+
+Each ref and its value lengthen git's command line, and Windows allows 32,767 characters. Git cannot be handed them in
+another way, and over HTTP it repeats them to a program of its own. So very many locks take several pushes.
 """
 
 import hashlib
 import os
 import secrets
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec import Struct
@@ -19,12 +23,13 @@ from streamer.maps import checkouts
 from streamer.model import paths
 from streamer.model.grid import Cell
 from streamer.team.clone import Clone
-from streamer.team.git import GitError
+from streamer.team.git import GitError, overriding
 
 _SHARED = "refs/streamer/locks"
 _SEEN = "refs/streamer/seen"
 _CLONE_ID = "streamer-clone-id"
 _ATTEMPTS = 3
+_PUSH_CHARACTERS = 28_000
 _COLUMNS = "refname:lstrip=-1", "objectname", "authoremail:trim", "authordate:iso", "contents:body"
 
 
@@ -66,38 +71,68 @@ class Locks:
         """Lock all these fields or none. Returns the locks that this clone did not have before."""
         locks = self.fetch()
         before = held(locks)
+        self._refuse_taken(cells, locks)
+        try:
+            return [lock for lock in self._take(cells, locks) if lock.cell not in before]
+        except BaseException:
+            with suppress(NetworkError):
+                self.release_held(set(cells) - before.keys())
+            raise
+
+    def release(self, locks: Iterable[Lock]) -> None:
+        """Remove these very locks. If one was broken, those that share its push stay."""
+        by_cell = {lock.cell: lock for lock in locks}
+        for batch in self.batches(list(by_cell)):
+            self.push(None, [by_cell[cell] for cell in batch])
+
+    def release_held(self, cells: Collection[Cell]) -> None:
+        """Remove whichever of these the remote says that this clone holds."""
+        self.release(lock for cell, lock in held(self.fetch()).items() if cell in cells)
+
+    def push(self, refspec: str | None, releasing: Iterable[Lock]) -> None:
+        """Push a refspec and remove one batch of locks, in one step. If one was broken, nothing happens."""
+        leases = {self._ref(lock.cell): lock.oid for lock in releasing}
+        if refspecs := [*filter(None, [refspec]), *(f":{ref}" for ref in leases)]:
+            self._push(leases, refspecs, is_work=refspec is not None)
+
+    def batches(self, cells: Sequence[Cell]) -> list[Sequence[Cell]]:
+        """As many in each as one push can name."""
+        longest = max(map(self._ref, cells), key=len, default="")
+        count = _PUSH_CHARACTERS // len(f"--force-with-lease={longest}:{self._git.no_oid} :{longest} ")
+        return [cells[start : start + count] for start in range(0, len(cells), count)]
+
+    def _take(self, cells: Collection[Cell], locks: dict[Cell, Lock]) -> list[Lock]:
         failures: list[NetworkError] = []
-        while True:
-            self._refuse_taken(cells, locks)
-            if not (free := [cell for cell in cells if cell not in locks]):
-                return [locks[cell] for cell in cells if cell not in before]
+        while free := [cell for cell in cells if cell not in locks]:
             if len(failures) == _ATTEMPTS:
                 raise failures[-1]
             try:
-                return self._create(free)
+                locks |= {lock.cell: lock for lock in self._create(free)}
             except NetworkError as error:
                 # Who won is for the remote to say. Two pushes can stop each other, and a reply can get lost.
                 failures.append(error)
                 locks = self.fetch()
-
-    def release(self, locks: Iterable[Lock], *, pushing: str | None = None) -> None:
-        """Remove these very locks, and push a refspec, in one step. If one was broken, nothing happens."""
-        leases = {self._ref(lock.cell): lock.oid for lock in locks}
-        if refspecs := [*filter(None, [pushing]), *(f":{ref}" for ref in leases)]:
-            self._push(leases, refspecs, run_hook=pushing is not None)
+                self._refuse_taken(cells, locks)
+        return [locks[cell] for cell in cells]
 
     def _create(self, cells: Sequence[Cell]) -> list[Lock]:
         world = self._clone.prefix.rstrip("/") or "."
         body = f"World: {world}\nClone: {self._clone_id}\nNonce: {secrets.token_hex(8)}"
         author = {"GIT_AUTHOR_EMAIL": self._email}  # Asking for it first gives the better message when there is none.
         message = os.fsencode(f"Check out {checkouts.named(cells)}\n\n{body}\n")
-        commit = self._git.text("commit-tree", self._git.tree_of(None), stdin=message, env=author)
-        refs = [self._ref(cell) for cell in sorted(cells)]
-        self._push(dict.fromkeys(refs, ""), [f"{commit}:{ref}" for ref in refs], run_hook=False)
+        make = *overriding("i18n.commitEncoding=UTF-8"), "commit-tree", self._git.tree_of(None)
+        commit = self._git.text(*make, stdin=message, env=author)
+        for batch in self.batches(sorted(cells)):
+            refs = list(map(self._ref, batch))
+            self._push(dict.fromkeys(refs, ""), [f"{commit}:{ref}" for ref in refs], is_work=False)
         return [Lock(cell, commit, self._email, "now", is_ours=True) for cell in cells]
 
-    def _push(self, leases: dict[str, str], refspecs: Sequence[str], *, run_hook: bool) -> None:
-        options = ["--quiet", "--atomic", "--no-follow-tags", "--verify" if run_hook else "--no-verify"]
+    def _push(self, leases: dict[str, str], refspecs: Sequence[str], *, is_work: bool) -> None:
+        options = ["--quiet", "--atomic", "--no-follow-tags", "--verify" if is_work else "--no-verify"]
+        if not is_work:
+            options.append("--recurse-submodules=no")
+        elif self._git.ask("config", "push.recurseSubmodules") == "only":  # Git would skip ours, and report success.
+            options.append("--recurse-submodules=on-demand")
         options += [f"--force-with-lease={ref}:{oid}" for ref, oid in leases.items()]
         self._git.talk("push", options, self._remote, refspecs)
 

@@ -17,6 +17,7 @@ from streamer.team.clone import Clone
 from streamer.team.git import GitError
 from streamer.team.locks import Lock, Locks, held
 from streamer.team.merging import ConflictError
+from streamer.team.working_tree import WorkingTree
 
 
 class FieldStatus(Struct, frozen=True):
@@ -36,10 +37,14 @@ class Workflow:
     def check_out(self, cells: Collection[Cell]) -> None:
         branch = self._clone.branch()
         locks = Locks(self._clone, branch.remote)
+        (tree := WorkingTree(self._clone)).check()
         # Lock first: after that, the latest version stays the latest.
         taken = locks.take(cells)
         try:
-            self._bring_up_to_date(cells, self._clone.fetch(branch))
+            latest = self._clone.fetch(branch)
+            self._fill_gaps(cells, tree)
+            self._bring_up_to_date(cells, latest)
+            self._bring_in(cells)
             checkouts.note(self._folder, holding=cells)
         except BaseException:
             try:
@@ -57,10 +62,10 @@ class Workflow:
         branch = self._clone.branch()
         locks = Locks(self._clone, branch.remote)
         ours, head = held(locks.fetch()), self._clone.head()
-        committed = {path: self._git.entry(head, path) for path in map(self._clone.path_of, cells)}
-        self._git.stage(committed)
+        committed = {path: self._git.files(head).get(path) for path in map(self._clone.path_of, cells)}
         for path, entry in committed.items():
-            self._clone.put(path, self._git.contents(entry))
+            self._clone.put(path, self._clone.contents(path, entry))
+        self._clone.index.stage(committed)
         locks.release(ours[cell] for cell in cells if cell in ours)
         checkouts.note(self._folder, dropping=cells)
         if unpushed := self._clone.unpushed_fields(branch).intersection(cells):
@@ -80,11 +85,24 @@ class Workflow:
         except (NetworkError, GitError) as error:
             self._warn(f"holders are unknown: {error}")
             seen = {}
-        changed, lost = self._clone.uncommitted_fields(), checkouts.read_record(self._folder).lost
+        tree = WorkingTree(self._clone)
+        changed, lost = tree.changed_fields(), checkouts.read_record(self._folder).lost
         return [
-            FieldStatus(cell, seen.get(cell), cell in lost, self._describe(cell) if cell in changed else "")
+            FieldStatus(cell, seen.get(cell), cell in lost, self._describe(cell, tree) if cell in changed else "")
             for cell in sorted(seen.keys() | changed | lost)
         ]
+
+    def _fill_gaps(self, cells: Collection[Cell], tree: WorkingTree) -> None:
+        if paths := tree.with_gaps(map(self._clone.path_of, cells)):
+            tree.fill_gaps(paths)
+            filled = named(self._clone.fields_among(paths))
+            self._warn(f"git may have left {filled} out of this clone, so the blocks that were missing are back")
+
+    def _bring_in(self, cells: Collection[Cell]) -> None:
+        """With those held before, since git applies its sparse patterns afresh whenever it updates any file."""
+        tree = WorkingTree(self._clone)
+        earlier = filter(tree.is_left_out, map(self._clone.path_of, checkouts.read_record(self._folder).held))
+        tree.bring_in({self._clone.manifest_path, *map(self._clone.path_of, cells), *earlier})
 
     def _bring_up_to_date(self, cells: Collection[Cell], latest: str | None) -> None:
         try:
@@ -95,11 +113,11 @@ class Workflow:
                 raise ConflictError(f"cannot update {named(stale)}: {error}; {updates.MERGE_BY_HAND}") from None
             self._warn(f"what you checked out is up to date, but the rest of this clone is not: {error}")
 
-    def _describe(self, cell: Cell) -> str:
+    def _describe(self, cell: Cell, tree: WorkingTree) -> str:
         clone, path = self._clone, self._clone.path_of(cell)
-        committed = self._git.contents(self._git.entry(clone.head(), path))
         try:
-            data = clone.read([path])[path]
+            committed = clone.contents(path, tree.committed.get(path))
+            data = clone.contents(path, tree.staged[path].entry) if tree.is_left_out(path) else clone.read([path])[path]
             blocks = versions.changed_blocks(clone.version(cell, committed), clone.version(cell, data))
         except StreamerError as error:
             return str(error)

@@ -50,6 +50,10 @@ class Member:
         if push:
             self.git("push")
 
+    def configure(self, settings):
+        with (self.root / ".git/config").open("a") as file:
+            file.write(settings)
+
     def hook(self, name, script):
         write_hook(self.root / ".git", name, script)
 
@@ -63,6 +67,10 @@ class Hub:
     def clone(self, name, *options, place=PLACE):
         git(self.folder.parent, "clone", *options, self.folder, name)
         return Member(self.folder.parent / name, self._command, place)
+
+    def heights(self, *blocks, place=PLACE):
+        """As a new clone has them."""
+        return self.clone(f"newcomer{len(list(self.folder.parent.iterdir()))}", place=place).heights(*blocks)
 
     def locked(self):
         return sorted(git(self.folder, "for-each-ref", "--format=%(refname:lstrip=-1)", "refs/streamer").split())

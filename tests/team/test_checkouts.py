@@ -218,6 +218,15 @@ def test_checkin_does_not_push_a_commit_to_a_field_that_another_holds(hub, artis
     assert hub.git("log", "--format=%s") == "By hand\n"
 
 
+def test_the_first_checkin_on_a_branch_is_not_stopped_by_locks_on_fields_that_it_leaves_alone(hub, artist, designer):
+    designer.field("checkout", "-1,-2")
+    artist.git("switch", "-c", "dam")
+    artist.field("checkout", "0,0")
+    artist.paint(3, (1, 0))
+    artist.field("checkin", "-m", "Hill")
+    assert hub.git("log", "--format=%s", "main..dam") == "Hill\n"
+
+
 def test_revert_discards_under_an_open_editor_and_releases_only_its_own(hub, artist, designer):
     designer.field("checkout", "-1,-2")
     artist.field("checkout", "0,0", "5,5")
