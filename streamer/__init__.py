@@ -1,8 +1,11 @@
 """Stream a game world far larger than memory without dropping a frame."""
 
+import logging
+
 from streamer.errors import (
     CorruptDataError,
     DecodeError,
+    DiskError,
     InvalidInputError,
     LimitError,
     LockedError,
@@ -16,8 +19,8 @@ from streamer.files.vfs.mounts import VFS, Mount
 from streamer.maps.build import build
 from streamer.maps.editor import Editor, create, edit
 from streamer.maps.map import Map, open_map
-from streamer.model.areas import Circle, Rect
-from streamer.model.channels import Raster, Records, Scene
+from streamer.model.areas import Area, Circle, Rect, Region
+from streamer.model.channels import Channel, Raster, Records, Scene
 from streamer.model.chunks import Chunk
 from streamer.model.events import (
     AssetLoaded,
@@ -31,19 +34,25 @@ from streamer.model.events import (
 )
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey, SceneKey
 from streamer.model.nodes import Node
-from streamer.overlay.ground import Region
-from streamer.runtime.decoders import AssetFile
+from streamer.model.transforms import Transform
+from streamer.runtime.asset_file import AssetFile
+from streamer.runtime.changes import AsyncChanges, Changes
+from streamer.runtime.offload import offload
 from streamer.runtime.opening import open, open_async
 from streamer.runtime.window import Hold, Window
 from streamer.runtime.world import AsyncWorld, Stats, World
 
 __all__ = [
     "VFS",
+    "Area",
     "AssetFile",
     "AssetKey",
     "AssetLoaded",
     "AssetUnloaded",
+    "AsyncChanges",
     "AsyncWorld",
+    "Changes",
+    "Channel",
     "Chunk",
     "ChunkKey",
     "ChunkLoaded",
@@ -51,6 +60,7 @@ __all__ = [
     "Circle",
     "CorruptDataError",
     "DecodeError",
+    "DiskError",
     "Editor",
     "Event",
     "Hold",
@@ -75,13 +85,17 @@ __all__ = [
     "SceneKey",
     "Stats",
     "StreamerError",
+    "Transform",
     "Window",
     "World",
     "WrongKeyError",
     "build",
     "create",
     "edit",
+    "offload",
     "open",
     "open_async",
     "open_map",
 ]
+
+logging.getLogger("streamer").addHandler(logging.NullHandler())

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-QUICK_WAITS_S = (0.02, 0.1, 0.3)
-"""Between the attempts at a passing fault that come before it is reported."""
-
 
 class StreamerError(Exception):
     """The base of every error that this package raises on purpose."""
 
     _passing = False
+    _cause_number = 0
+    """Stands for a `__cause__` that stayed in the game's process."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Without this, an OSError's number would not cross to another process.
+        return type(self), self.args, vars(self) | ({"errno": self.errno} if isinstance(self, OSError) else {})
 
 
 class NotFoundError(StreamerError, FileNotFoundError):

@@ -49,7 +49,7 @@ def own_cache_folder(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(params=["folder", "pack", "url"])
 def town(request):
-    """A world that tests only read, in each form. A URL is read by the reader process."""
+    """A world that tests only read, in each form."""
     return request.getfixturevalue(f"town_{request.param}")
 
 

@@ -19,6 +19,8 @@ import numpy as np
 
 with atheris.instrument_imports(include=["streamer"]):
     import streamer
+    from streamer.core import pages
+    from streamer.core.items import Items
     from streamer.files.packs import patches, writer
     from streamer.files.packs.reader import PackReader
     from streamer.files.storage import disk
@@ -28,9 +30,8 @@ with atheris.instrument_imports(include=["streamer"]):
     from streamer.maps import commits
     from streamer.maps.edits import EditedStore
     from streamer.maps.outcomes import checked
-    from streamer.planning.requests import FindKey, Listing, PageKey, Survey, SurveyKey
-    from streamer.planning.table import Table
-    from streamer.reading.reader import Order, open_reader
+    from streamer.sources.reader import open_reader
+    from streamer.sources.requests import Listing, Order, PageKey, Survey, SurveyKey
     from streamer.team import versions
     from streamer.team.versions import Version
 
@@ -46,20 +47,21 @@ FIELD_CHUNKS = [(0, 0), (1, 0), (2, 0)]
 def stream(source):
     """All that a game would ask of a world, with no threads."""
     with ExitStack() as cleanup:
-        reader, table = open_reader(source, Order(), cleanup), Table()
+        reader, table = open_reader(source, Order(), cleanup), Items(1)
         for name, channel in reader.manifest.channels.items():
             (survey,) = reader.answer([SurveyKey(name)])
             ids = survey.ids[:4].tolist() if isinstance(survey, Survey) else []
             for page in reader.answer([PageKey(name, tuple(each)) for each in ids]):
                 if isinstance(page, Listing):
-                    table.add_page(page)
+                    pages.listed(table, page, 1, 1)
                     reader.answer([key for key in page.keys if not isinstance(key, streamer.NodeKey)][:8])
                     for row in range(len(page.nodes.names)) if page.nodes else ():
                         node = page.nodes.node(page.keys[row], row)
                         node.transform("gltf", local=True), node.properties
                         node.make_scripts({})
             if isinstance(channel, streamer.Scene):
-                reader.answer([FindKey(name, ("lamp",))])
+                with suppress(streamer.StreamerError):
+                    reader._stored_scenes[name].homes(["lamp"])
     with streamer.open_map(source) as opened:
         opened.extent("plants"), opened.read_samples("height", -8, 0, 44, 8)
 

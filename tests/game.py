@@ -5,6 +5,8 @@ import threading
 import time
 from collections import Counter
 
+import psutil
+
 import streamer
 from streamer.errors import DiskError
 from streamer.runtime import opening
@@ -15,6 +17,7 @@ LOADS = (streamer.ChunkLoaded, streamer.NodeLoaded, streamer.AssetLoaded)
 
 class Game:
     def __init__(self, source, **settings):
+        settings.setdefault("worker", "thread")  # A child takes a while to start, so tests ask for one.
         self.start(opening.start(opening.Settings(source, **settings)), settings.get("memory_limit_bytes", math.inf))
 
     def start(self, world, limit_bytes):
@@ -56,7 +59,7 @@ class Game:
         assert not self._owed, "a change was split between polls"
         return received
 
-    def receive(self, event):
+    def receive(self, event, is_loaded=None):
         self.events.append(event)
         assert self.world.stats().bytes_held <= self.limit_bytes
         if isinstance(event, streamer.LoadFailed):
@@ -65,7 +68,7 @@ class Game:
             return event
         key, is_load = event.key, isinstance(event, LOADS)
         assert (key in self.shown) != is_load, f"{key} does not alternate"
-        assert self.world.is_loaded(key) == is_load
+        assert (is_loaded or self.world.is_loaded)(key) == is_load
         if is_load:
             self.shown[key] = event
             self.loads[key] += 1
@@ -83,6 +86,10 @@ class Game:
                 self._users[used] += 1 if is_load else -1
             assert event.asset is (self.shown[event.asset_key].value if event.asset_key else None)
         return event
+
+    def needed_by(self, items, area, channels):
+        """Less the ancestors."""
+        return {key for key, (ground, _, _) in items.items() if key.channel in channels and distance(area, ground) <= 0}
 
     def check_coverage(self, items, windows):
         """`windows` maps each delivering window to its channels; `items` is as from `worlds.town_items`."""
@@ -113,6 +120,19 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.002)
+
+
+def children():
+    """Ours: cores and offloaded workers."""
+    found = psutil.Process().children()
+    return [each for each in found if not is_gone(each) and any("streamer." in word for word in each.cmdline())]
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Gate:

@@ -1,6 +1,7 @@
 """Worlds for tests, with the plain arithmetic that says what is in them."""
 
 import json
+import os
 import random
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def write_files(folder, files):
         location.parent.mkdir(parents=True, exist_ok=True)
         location.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
     return folder
+
+
+def replace_file(location, content):
+    """In one step, so that nobody reads half of it."""
+    write_files(location.parent, {"new": content})
+    os.replace(location.with_name("new"), location)
 
 
 def make_pack(location, files, key=None):

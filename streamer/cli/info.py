@@ -10,7 +10,8 @@ from streamer.errors import StreamerError
 from streamer.formats import manifest
 from streamer.model.channels import Channel, Raster, Scene
 from streamer.model.keys import AssetKey, NodeKey
-from streamer.reading.reader import LocalReader, Order, open_reader
+from streamer.sources.reader import LocalReader, open_reader
+from streamer.sources.requests import Order
 from streamer.tools import outline, terminal
 
 

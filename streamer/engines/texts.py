@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from streamer.runtime.decoders import AssetFile
+from streamer.runtime.asset_file import AssetFile
 
 
 def decode_text(file: AssetFile) -> str:

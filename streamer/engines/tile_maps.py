@@ -7,7 +7,7 @@ from streamer.files.vfs import mounts
 from streamer.files.vfs.files import Files
 from streamer.formats import tile_map
 from streamer.model import limits
-from streamer.runtime.opening import Settings
+from streamer.runtime.settings import Settings
 
 
 @contextmanager

@@ -42,6 +42,15 @@ class Rect(Struct, frozen=True):
 Area: TypeAlias = Circle | Rect
 
 
+class Region(Struct, frozen=True):
+    """The samples that a generator is asked for. It returns them as a [z, x] array of (depth, width)."""
+
+    sx: int
+    sz: int
+    width: int
+    depth: int
+
+
 def centre_of(area: Area) -> tuple[float, float]:
     if isinstance(area, Circle):
         return area.x, area.z

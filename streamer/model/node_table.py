@@ -12,6 +12,7 @@ from streamer.model.transforms import Transform
 
 POSITION, QUATERNION, SCALE, ROTATION, BOUNDS = slice(0, 3), slice(3, 7), slice(7, 10), slice(10, 13), slice(13, 19)
 NUMBERS = 19
+_WEIGHTS = np.array([pow(3, 41 * (column + 1), 2**63) for column in range(NUMBERS)])
 
 
 class NodeTable(Struct, frozen=True, eq=False):
@@ -57,13 +58,13 @@ class NodeTable(Struct, frozen=True, eq=False):
         bounds = self.numbers[:, BOUNDS][:, [0, 2, 3, 5]]
         return np.where(np.isnan(bounds), self.numbers[:, POSITION][:, [0, 2, 0, 2]], bounds).T
 
-    def depths(self) -> Array:
-        """How many ancestors each node has."""
-        depths, above = np.zeros(len(self.parents), np.int32), self.parents
-        while (deeper := above >= 0).any():
-            depths += deeper
-            above = np.where(deeper, self.parents[above], -1)
-        return depths
+    def digests(self) -> Array:
+        """For each node, a number that changes if it or its parent's place does. Only for use within one process."""
+        texts = map(hash, zip(self.names, self.sources, self.properties, self.scripts, strict=True))
+        bits = np.ascontiguousarray(self.numbers).view(np.int64)
+        own = (bits ^ (bits >> 29)) @ _WEIGHTS + np.fromiter(texts, np.int64, len(self.names))
+        digests: Array = (own + np.where(self.parents >= 0, own[self.parents] * _WEIGHTS[0], 0)) | 1
+        return digests
 
     def with_ancestors(self, rows: Array) -> "NodeTable":
         """A table of these rows and all that stand above them."""

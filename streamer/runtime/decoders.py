@@ -1,95 +1,188 @@
-"""The game's own functions that turn chunks and files into what it draws."""
+"""The threads that run the game's own functions: its decoders and its generators."""
 
-from collections.abc import Callable, Mapping
+import logging
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from streamer.errors import DecodeError, InvalidInputError, StreamerError
-from streamer.model import channels, checks, paths
-from streamer.model.channels import Channel
-from streamer.model.chunks import Chunk
-from streamer.model.keys import AssetKey, ChunkKey
-from streamer.planning.requests import Content, Key
+from streamer.core.messages import Decode, Decoded
+from streamer.errors import InvalidInputError, StreamerError
+from streamer.formats import frames
+from streamer.maps import edits
+from streamer.model import checks, paths
+from streamer.model.areas import Region
+from streamer.model.channels import Raster, shape_of
+from streamer.model.grid import Array
+from streamer.runtime import threads
+from streamer.runtime.asset_file import AssetFile
+from streamer.runtime.causes import Causes
+from streamer.runtime.contents import Contents, Value
+from streamer.runtime.offload import Workers
+from streamer.runtime.settings import Settings
+from streamer.runtime.tracing import Trace
+from streamer.sources.requests import AssetData, ChunkData
 
+# The limit for a stream leaves room for others, so that one that is stuck or flooding holds up only itself.
+_THREADS, _THREADS_PER_STREAM = 6, 2
+_SLOW_S = 0.05
 
-class AssetFile:
-    """What an asset decoder is given."""
-
-    def __init__(self, path: str, data: bytes, read_file: Callable[[str], bytes]) -> None:
-        self.path = path
-        self.data = data
-        self._read_file = read_file
-        self._input_bytes = len(data)
-
-    def read(self, relative_path: str) -> bytes:
-        """Another file, such as a texture or a buffer, by its path from this one's folder. Waits for it."""
-        data = self._read_file(paths.beside(self.path, relative_path))
-        self._input_bytes += len(data)
-        return data
-
-    def __repr__(self) -> str:
-        return f"<AssetFile {self.path!r}>"
-
-
-ChunkDecoders: TypeAlias = Mapping[str, Callable[[Chunk], Any]]
-AssetDecoders: TypeAlias = Mapping[str, Callable[[AssetFile], Any]]
+_log = logging.getLogger("streamer")
 
 
 class Decoders:
-    def __init__(self, chunk_decoders: ChunkDecoders | None, asset_decoders: AssetDecoders | None) -> None:
-        self.also_read: dict[AssetKey, tuple[str, ...]] = {}
-        """The other files that each asset asked for, folded."""
-        self._chunks = dict(callables(chunk_decoders, "chunk_decoders"))
+    def __init__(
+        self,
+        settings: Settings,
+        contents: Contents,
+        post: Callable[[Decoded], None],
+        ask: Callable[..., Any],
+        trace: Trace | None,
+    ) -> None:
+        self.causes = Causes()
+        self.for_chunks = dict(settings.chunk_decoders or {})
         by_ending = {
             "." + paths.fold(checks.text(ending, "an extension")).removeprefix("."): decode
-            for ending, decode in callables(asset_decoders, "asset_decoders").items()
+            for ending, decode in (settings.asset_decoders or {}).items()
         }
-        self._assets = dict(sorted(by_ending.items(), key=lambda item: -len(item[0])))  # ".tar.gz" before ".gz".
+        self.for_assets = dict(sorted(by_ending.items(), key=lambda item: -len(item[0])))  # ".tar.gz" before ".gz".
+        self.generators = dict(settings.generators or {})
+        self._contents, self._post, self._ask, self._trace = contents, post, ask, trace
+        self._workers = Workers()
+        self._lock = threading.Lock()
+        self._queues: dict[int, deque[Decode]] = {}
+        self._running: Counter[int] = Counter()
+        self._threads = 0
+        self._slow: set[str] = set()
+        self._is_closed = False
 
-    def check_channels(self, known: Mapping[str, Channel]) -> None:
-        for name in self._chunks:
-            channels.find_stored(known, name)
+    def add(self, jobs: list[Decode]) -> None:
+        with self._lock:
+            for job in jobs:
+                self._queues.setdefault(job.stream, deque()).append(job)
+            could_run = sum(
+                min(len(queue), _THREADS_PER_STREAM - self._running[s]) for s, queue in self._queues.items()
+            )
+            for _ in range(min(could_run - (self._threads - self._running.total()), _THREADS - self._threads)):
+                self._threads += 1
+                threads.start(self._work)
 
-    def name_for(self, key: Key) -> tuple[type, str] | None:
-        """Which decoder an item goes through, if any."""
-        if isinstance(key, ChunkKey):
-            return (ChunkKey, key.channel) if key.channel in self._chunks else None
-        assert isinstance(key, AssetKey)
-        ending = self._ending(key.path)
-        return None if ending is None else (AssetKey, ending)
+    def hand_back(self, is_handed_back: Callable[[Decode], bool]) -> None:
+        """Of the jobs that have not begun."""
+        with self._lock:
+            for stream, queue in list(self._queues.items()):
+                for job in list(filter(is_handed_back, queue)):
+                    queue.remove(job)
+                    self._post(Decoded(job.ticket, None))
+                if not queue:
+                    del self._queues[stream]
 
-    def run(self, key: Key, read: Content, read_file: Callable[[str], bytes]) -> Content | StreamerError:
-        """On a worker thread. The result's size is that of all that the item then holds."""
-        assert isinstance(key, ChunkKey | AssetKey)
+    def generate(self, channel: Raster, region: Region) -> Array | StreamerError:
+        begun = time.monotonic()
         try:
-            if isinstance(key, ChunkKey):
-                value = self._chunks[key.channel](read.value)
-                is_view = isinstance(value, np.ndarray) and np.may_share_memory(value, read.value.padded)
-                return Content(value, read.size_bytes + (0 if is_view else _size_of(value, read.size_bytes)))
-            file = AssetFile(key.path, read.value, partial(self._read_for, key, read_file))
-            self.also_read.pop(key, None)
-            value = self._assets[self._ending(key.path) or ""](file)
-            return Content(value, _size_of(value, file._input_bytes))
+            with self._workers.at_hand():
+                samples = edits.as_samples(channel, self.generators[channel.name](region))
+            if samples.shape != (shape := shape_of(channel, region.depth, region.width)):
+                raise InvalidInputError(f"it must return the shape {shape}, not {samples.shape}")
+            return samples.copy()
+        except BaseException as cause:  # As for a decoder.
+            return self.causes.error(f'{region} of "{channel.name}": its generator failed:', cause)
+        finally:
+            if self._trace is not None:
+                self._trace.add(f"generate {channel.name}", begun)
+
+    def close(self) -> None:
+        """Decoders that are running are abandoned, and what they return is dropped."""
+        with self._lock:
+            self._is_closed = True
+            self._queues.clear()
+        self._workers.close()
+        self.causes.clear()
+
+    def _work(self) -> None:
+        job = None
+        while (job := self._next(job)) is not None:
+            begun = time.monotonic()
+            outcome = self._decode(job.ticket)
+            if isinstance(outcome, int) and outcome > job.allowed_bytes:
+                self.hand_back(partial(lambda stream, other: other.stream == stream, job.stream))
+            self._post(Decoded(job.ticket, outcome, time.monotonic() - begun))
+
+    def _next(self, finished: Decode | None) -> Decode | None:
+        """Streams take turns."""
+        with self._lock:
+            if finished is not None:
+                self._running[finished.stream] -= 1
+            for stream, queue in self._queues.items():
+                if self._running[stream] < _THREADS_PER_STREAM:
+                    self._running[stream] += 1
+                    job = self._queues.pop(stream).popleft()
+                    self._queues.update({stream: queue} if queue else {})
+                    return job
+            self._threads -= 1
+            return None
+
+    def _decode(self, ticket: int) -> int | StreamerError | None:
+        """Returns the bytes that the item now takes. No reference to the value is left on this thread."""
+        if (read := self._contents.read.get(ticket)) is None:
+            return None
+        begun, busy_s = time.monotonic(), time.thread_time()
+        try:
+            with self._workers.at_hand():
+                decoded = [self._chunk(read) if isinstance(read, ChunkData) else self._asset(ticket, read)]
         except BaseException as cause:  # Even `sys.exit()`, which here would end only the streaming, and in silence.
-            what = f'chunk ({key.cx}, {key.cz}) of "{key.channel}"' if isinstance(key, ChunkKey) else key.path
-            error = DecodeError(f"{what}: its decoder raised {type(cause).__name__}: {cause}")
-            error.__cause__ = cause
-            return error
+            return self.causes.error(f"{_name_of(read)}: its decoder raised", cause)
+        finally:
+            self._account(read, begun, time.thread_time() - busy_s)
+        size_bytes = decoded[0].size_bytes
+        with self._lock:
+            if not self._is_closed:
+                self._contents.values[ticket] = decoded.pop()
+                if isinstance(read, AssetData):
+                    self._contents.read[ticket] = replace(read, data=b"")
+        return size_bytes
 
-    def _read_for(self, key: AssetKey, read_file: Callable[[str], bytes], path: str) -> bytes:
-        self.also_read[key] = (*self.also_read.get(key, ()), paths.fold(path))
-        return read_file(path)
+    def _chunk(self, read: ChunkData) -> Value:
+        chunk = self._contents.makers[read.key.channel].make(read)
+        value = self.for_chunks[read.key.channel](chunk)
+        is_view = isinstance(value, np.ndarray) and np.may_share_memory(value, chunk.padded)
+        return Value(
+            value, chunk, read.size_bytes + (0 if is_view else _size_of(value, read.size_bytes)), read.digest, 0
+        )
 
-    def _ending(self, path: str) -> str | None:
-        return next(filter(paths.fold(path).endswith, self._assets), None)
+    def _asset(self, ticket: int, read: AssetData) -> Value:
+        sizes, digests = [read.size_bytes], [read.digest]
+
+        def read_file(path: str) -> bytes:
+            data: bytes = self._ask("read", ticket, path)
+            sizes.append(len(data))
+            digests.append(frames.digest(data))
+            return data
+
+        decode = self.for_assets[next(filter(paths.fold(read.key.path).endswith, self.for_assets))]
+        value = decode(AssetFile(read.key.path, read.data, read_file))
+        return Value(value, None, _size_of(value, sum(sizes)), read.digest * (len(sizes) == 1), hash(tuple(digests)))
+
+    def _account(self, read: ChunkData | AssetData, begun: float, busy_s: float) -> None:
+        kind = read.key.channel if isinstance(read, ChunkData) else "." + read.key.path.rpartition(".")[2]
+        if self._trace is not None:
+            self._trace.add(f"decode {_name_of(read)}", begun)
+        if (wall_s := time.monotonic() - begun) > _SLOW_S and kind not in self._slow:
+            self._slow.add(kind)
+            advice = "; if that is Python, it costs frames, and streamer.offload would move it" * (busy_s > _SLOW_S / 2)
+            level = logging.WARNING if advice else logging.INFO
+            _log.log(level, "slow decoder: %s took %.0f ms%s", _name_of(read), wall_s * 1000, advice)
 
 
-def callables(given: Mapping[str, Any] | None, what: str) -> Mapping[str, Any]:
-    if given is not None and not (isinstance(given, Mapping) and all(map(callable, given.values()))):
-        raise InvalidInputError(f"{what} must be a dict of functions, not {given!r}")
-    return given or {}
+def _name_of(read: ChunkData | AssetData) -> str:
+    if isinstance(read, AssetData):
+        return read.key.path
+    return f'chunk ({read.key.cx}, {read.key.cz}) of "{read.key.channel}"'
 
 
 def _size_of(value: Any, input_bytes: int) -> int:

@@ -1,7 +1,7 @@
 """Values between the samples of the chunks that a game has been given."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -26,14 +26,14 @@ class Sampler:
         self,
         channel: Raster,
         block_size: float,
-        shown: Mapping[Any, Any],
+        loaded: Callable[[ChunkKey], Chunk | None],
         is_known_empty: Callable[[ChunkKey, Array, Array], Mask],
     ) -> None:
         self._channel = channel
         self._side = chunk_side(channel)
         self._size = block_size * channel.chunk_blocks
         self._spacing = block_size / channel.samples
-        self._shown = shown
+        self._loaded = loaded
         self._is_known_empty = is_known_empty
         self._fill = np.array(channel.fill, channel.dtype).astype(float)
 
@@ -51,7 +51,7 @@ class Sampler:
         """The usual call of a frame, without numpy's set-up. NaN leaves the answer to the general path."""
         cx, cz = int(x // self._size), int(z // self._size)
         u, v = (x - cx * self._size) / self._spacing, (z - cz * self._size) / self._spacing
-        chunk = self._shown.get(ChunkKey(self._channel.name, cx, cz))
+        chunk = self._loaded(ChunkKey(self._channel.name, cx, cz))
         column, row, border = int(u), int(v), self._channel.border
         end = self._side if border else self._side - 1
         if chunk is None or column >= end or row >= end or x >= (cx + 1) * self._size or z >= (cz + 1) * self._size:
@@ -73,7 +73,7 @@ class Sampler:
         starts = np.flatnonzero((np.diff(cx[order]) != 0) | (np.diff(cz[order]) != 0)) + 1
         for points in np.split(order, starts) if len(x) else ():
             key = ChunkKey(self._channel.name, int(cx[points[0]]), int(cz[points[0]]))
-            if (chunk := self._shown.get(key)) is not None:
+            if (chunk := self._loaded(key)) is not None:
                 values[points] = self._within(chunk, u[points], v[points], method)
             else:
                 values[points[self._is_known_empty(key, x[points], z[points])]] = self._fill
@@ -101,7 +101,7 @@ class Sampler:
             return chunk.padded[border:, border:]
         key, side = chunk.key, self._side
         right, far, corner = (
-            self._shown.get(ChunkKey(key.channel, key.cx + dx, key.cz + dz)) for dx, dz in ((1, 0), (0, 1), (1, 1))
+            self._loaded(ChunkKey(key.channel, key.cx + dx, key.cz + dz)) for dx, dz in ((1, 0), (0, 1), (1, 1))
         )
         square = np.empty((side + 1, side + 1, *chunk.data.shape[2:]), chunk.data.dtype)
         square[:side, :side] = chunk.data

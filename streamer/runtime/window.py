@@ -1,37 +1,36 @@
 """What a game holds to keep things in memory."""
 
 import math
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Self
 
+import numpy as np
+
+from streamer.core.messages import AddHold, AddWindow
 from streamer.errors import InvalidInputError
-from streamer.model import areas, checks, limits
+from streamer.model import areas, checks, footprints, limits
 from streamer.model.areas import Area
 from streamer.model.events import LoadFailed
+from streamer.model.footprints import Footprint
+from streamer.model.grid import Array, Mask
 from streamer.model.keys import AssetKey
-from streamer.planning.view import HoldView, View, WindowView
-from streamer.runtime.scheduler import Scheduler
+from streamer.runtime.lattice import Lattice
+from streamer.runtime.session import Session
+from streamer.runtime.views import View
 
 _FAR = limits.COORDINATE_M
+_JUMP_BLOCKS = 32
 
 
 class _Claim:
-    def __init__(self, scheduler: Scheduler, view: View) -> None:
-        self._scheduler = scheduler
-        self._claimed = view
-        self._is_closed = False
-        scheduler.delivery.add(view)
+    def __init__(self, session: Session, view: View) -> None:
+        self._session = session
+        self._view = view
+        session.views.add(view)
 
     def close(self) -> None:
         """Let go. The unloads arrive in later polls. Closing twice is harmless."""
-        scheduler = self._scheduler
-        with scheduler.settled():
-            if not self._is_closed and not scheduler.is_closed:
-                scheduler.delivery.remove(self._claimed)
-            self._is_closed = True
-        scheduler.wake()
+        self._session.views.close(self._view)
 
     def __enter__(self) -> Self:
         return self
@@ -43,21 +42,23 @@ class _Claim:
 class Hold(_Claim):
     """Keeps one asset loaded until it is closed."""
 
-    def __init__(self, scheduler: Scheduler, path: str) -> None:
-        super().__init__(scheduler, HoldView(scheduler.plan, AssetKey(path), path))
+    def __init__(self, session: Session, path: str) -> None:
+        super().__init__(session, View(AssetKey(path), AddHold(session.views.new_number(), path)))
 
 
 class Window(_Claim):
     """An area that the game wants in memory. Use it from the thread that polls; nothing here waits."""
 
-    def __init__(self, scheduler: Scheduler, area: Area, make_view: Callable[["Window"], WindowView]) -> None:
-        self._view = make_view(self)
-        super().__init__(scheduler, self._view)
-        self._handover = scheduler.delivery.handover
+    def __init__(self, session: Session, area: Area, opening: AddWindow) -> None:
+        block_size, channels = session.manifest.block_size, session.manifest.channels
+        chunk_size = block_size * min((channels[name].chunk_blocks for name in opening.channels), default=1)
+        self._channels = opening.channels
+        self._jump_m = max(_JUMP_BLOCKS * block_size, chunk_size)
         self._shape = area
         self._x, self._z = areas.centre_of(area)
         self._seen_ready = False
-        self._view.reshape(area, 0, time.monotonic())
+        super().__init__(session, View(self, opening, chunk_size))
+        self._reshape(area)
 
     @property
     def area(self) -> Area:
@@ -69,25 +70,25 @@ class Window(_Claim):
         if self._shape is area or areas.moved(self._shape, x, z) == area:
             self.move_to(x, z)
         else:
-            self._replan(partial(self._view.reshape, area), x, z)
+            self._check_open()
+            self._reshape(area)
         self._shape, self._x, self._z = area, x, z
 
     def move_to(self, x: float, z: float) -> None:
         """Centre the area on (x, z). Call it every frame: it does nothing until the window has moved a step."""
         if not (type(x) is float and type(z) is float and -_FAR <= x <= _FAR and -_FAR <= z <= _FAR):
             x, z = checks.number(x, "x"), checks.number(z, "z")
-        if self._is_closed:
-            raise InvalidInputError(f"{self} is closed")
-        for track in self._view.tracks:
-            if track.lattice.spot(x, z) not in track.spots:
-                self._replan(partial(self._view.move, x, z, in_no_hurry=self._scheduler.pacer.is_pacing()), x, z)
-                break
+        view = self._view
+        if view.is_closed or self._lattice.spot(x, z) not in view.spots:
+            self._check_open()
+            self._session.views.aim(view, self._lattice, x, z, is_jump=self._is_jump(x, z))
         self._x, self._z = x, z
 
     @property
     def ready(self) -> bool:
         """Whether all in the area is delivered, empty or reported as failed."""
-        ready = self._seen_ready = self._is_ready()
+        view = self._view
+        ready = self._seen_ready = (view.ready_by is view.status is not None) or self._is_ready()
         return ready
 
     @property
@@ -95,35 +96,50 @@ class Window(_Claim):
         """An estimate from 0 to 1, for a loading screen. It is 1 exactly when the window is ready."""
         if self._is_ready():
             return 1.0
-        with self._scheduler.settled():
-            return 0.0 if self._is_gone() else min(self._view.progress(), 0.99)
+        status = self._view.status
+        is_unplanned = status is None or status.serial < self._view.jumped_at or self._view.is_closed
+        return 0.0 if status is None or is_unplanned else min(status.progress, 0.99)
+
+    @property
+    def waiting_for(self) -> Mapping[str, int]:
+        """Why it is not ready: how many items wait for "reading", "decoding", "memory", "poll" and "retry"."""
+        if self._is_ready() or self._view.is_closed:
+            return {}
+        status = self._view.status
+        return dict(status.waiting_for if status and status.serial >= self._view.jumped_at else {}) or {"reading": 1}
 
     @property
     def failures(self) -> Sequence[LoadFailed]:
         """What has been reported as failed in the area, and has not recovered."""
-        with self._scheduler.settled():
-            return [] if self._is_gone() else self._scheduler.delivery.failures(self._view)
+        status = self._view.status
+        return [] if status is None or self._view.is_closed else self._session.delivered.standing(status.failures)
 
     def __repr__(self) -> str:
         return f"Window({self.area})"
 
     def _is_ready(self) -> bool:
-        if self._is_closed or (self._handover.unsent and self._handover.is_whole):
-            return False
-        if self._view.verdict.is_ready and not self._scheduler.is_closed:
-            return True
-        with self._scheduler.settled():
-            return not self._is_gone() and self._view.is_ready()
+        self._session.catch_up()
+        return self._session.views.readiness(self._view) is not None
 
-    def _is_gone(self) -> bool:
-        return self._is_closed or self._scheduler.is_closed
+    def _knows_empty(self, channel: str, box: Footprint, x: Array, z: Array) -> Mask:
+        """Which of these points, in a chunk that is not loaded, it shows to be on empty ground."""
+        inside = areas.contains(self.area, x, z) if channel in self._channels else np.zeros(len(x), bool)
+        if not inside.any() or (readiness := self._session.views.readiness(self._view)) is None:
+            return np.zeros(len(x), bool)
+        gaps = readiness.gaps.get(channel)
+        return inside & (not gaps or footprints.nearest([box], gaps).min() > 0)
 
-    def _replan(self, change: Callable[[float, float], None], x: float, z: float) -> None:
-        with self._scheduler.settled():
-            if self._is_gone():
-                raise InvalidInputError(f"{self} is closed")
-            change(math.hypot(x - self._x, z - self._z), time.monotonic())
-        self._scheduler.wake()
+    def _reshape(self, area: Area) -> None:
+        lattice, (x, z) = Lattice(area, self._view.chunk_size), areas.centre_of(area)
+        self._session.views.aim(self._view, lattice, x, z, is_jump=self._is_jump(x, z), is_reshaped=True)
+        self._lattice = lattice
+
+    def _is_jump(self, x: float, z: float) -> bool:
+        return math.hypot(x - self._x, z - self._z) > self._jump_m
+
+    def _check_open(self) -> None:
+        if self._view.is_closed:
+            raise InvalidInputError(f"{self} is closed")
 
 
 def checked_area(area: Area) -> Area:

@@ -8,9 +8,9 @@ from msgspec import Struct
 from streamer.errors import StreamerError
 from streamer.model.channels import Channel, Raster, Scene
 from streamer.model.grid import Array
-from streamer.planning.requests import Listing, PageKey, Survey, SurveyKey
-from streamer.reading.reader import LocalReader, open_reader
 from streamer.runtime import opening
+from streamer.sources.reader import LocalReader, open_reader
+from streamer.sources.requests import Listing, PageKey, Survey, SurveyKey
 
 _SAMPLED_PAGES = 1024
 
@@ -48,9 +48,8 @@ def listings(reader: LocalReader, channel: Channel, limit: int | None = None) ->
 
 
 def _places(reader: LocalReader, channel: Channel) -> Array:
-    chunk_size = reader.manifest.block_size * channel.chunk_blocks
     boxes = [
-        each.boxes * chunk_size if each.nodes is None else each.nodes.ground()
+        each.boxes if each.nodes is None else each.nodes.ground()
         for each in listings(reader, channel, _SAMPLED_PAGES)
         if isinstance(each, Listing)
     ]

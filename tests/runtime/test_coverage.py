@@ -284,8 +284,9 @@ def test_the_budget_counts_the_games_time_and_always_allows_one_event(play, tmp_
     game.watch(0, 0, 10, deliver=False)
     game.settle()
     game.watch(0, 0, 10)
-    assert len(game.poll(0)) == 1
-    monkeypatch.setattr("streamer.runtime.world.time.perf_counter", lambda: len(game.events) / 1024)
+    wait_until(lambda: game.poll(0))
+    assert len(game.events) == 1
+    monkeypatch.setattr("streamer.runtime.delivery.time.perf_counter", lambda: len(game.events) / 1024)
     assert len(game.poll(3.5)) == 4
     assert len(game.poll(None)) == 4995
 

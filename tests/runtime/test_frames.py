@@ -1,4 +1,4 @@
-"""The contract holds in a game that keeps a frame rate, where work is paced and events are made ready ahead of time."""
+"""The contract holds in a game that keeps a frame rate, and polls with a budget."""
 
 import math
 import random
@@ -24,9 +24,9 @@ def frames_until(game, condition):
     wait_until(lambda: (frame(game), condition())[1])
 
 
-@pytest.mark.parametrize("limit_bytes", [math.inf, 500_000])
-def test_a_fast_flight_keeps_the_contract_and_needs_nothing_but_polls(play, town, limit_bytes):
-    rng, game = random.Random(0), play(town, memory_limit_bytes=limit_bytes)
+@pytest.mark.parametrize(("worker", "limit_bytes"), [("process", math.inf), ("thread", 500_000)])
+def test_a_fast_flight_keeps_the_contract_and_needs_nothing_but_polls(play, town_url, worker, limit_bytes):
+    rng, game = random.Random(0), play(town_url, worker=worker, memory_limit_bytes=limit_bytes)
     view, x, z = game.watch(0, 0, 70), 0.0, 0.0
     frames_until(game, lambda: view.ready)
     for _ in range(4):
@@ -39,7 +39,7 @@ def test_a_fast_flight_keeps_the_contract_and_needs_nothing_but_polls(play, town
         frames_until(game, lambda: view.ready)
     game.settle()
     game.check_coverage(ITEMS, {view: CHANNELS})
-    assert game.world._scheduler.pacer.is_enabled and not game.failures
+    assert not game.failures
 
 
 def test_a_poll_with_no_budget_gives_all_that_is_ready(play, town):
@@ -47,7 +47,6 @@ def test_a_poll_with_no_budget_gives_all_that_is_ready(play, town):
     game.watch(0, 0, 999, deliver=False)
     view = game.watch(0, 0, 60)
     game.settle()
-    frames_until(game, game.world._scheduler.pacer.is_pacing)
     for x in range(0, 150, 5):
         view.move_to(x, 0)
         frame(game, None)
@@ -60,14 +59,11 @@ def test_a_poll_after_a_pause_gives_what_became_ready_meanwhile(play, town):
     view = game.world.add_window(streamer.Rect(0, 0, 32, 32), channels=["height"], read_ahead_s=0)
     game.settle()
     is_held = True
-    frames_until(game, game.world._scheduler.pacer.is_pacing)
     view.move_to(20, 16)
     for _ in range(10):
         frame(game)
     gate.open()
-    table = game.world._plan.table
-    wait_until(lambda: table.values[table.slots[streamer.ChunkKey("height", 1, 0)]] is not None)
-    time.sleep(0.05)  # The pause is what is under test.
+    wait_until(lambda: view.waiting_for == {"poll": 1})
     assert len(game.poll(0)) == 1
 
 
@@ -76,7 +72,7 @@ def test_changes_and_failures_reach_a_game_that_only_polls(play, town_pack, tmp_
     reader = Meddler(fails=lambda key: is_down and isinstance(key, streamer.ChunkKey))
     game = play(town_pack, save=tmp_path, wrap_reader=reader)
     view = game.watch(0, 0, 40, read_ahead_s=0)
-    frames_until(game, lambda: view.ready and game.world._scheduler.pacer.is_pacing())
+    frames_until(game, lambda: view.ready)
     game.world.changes.write_samples("height", 1, 1, [[99]])
     game.world.changes.add_node("objects", {"Name": "new"})
     frames_until(game, lambda: game.world.sample("height", 1, 1) == 99 and "new" in game.names())
@@ -108,7 +104,7 @@ def test_closing_leaves_no_process_socket_or_file_open(play, town, tmp_path):
         return files, set(process.children()), ours
 
     before = held()
-    game = play(town, save=tmp_path, watch=True)
+    game = play(town, save=tmp_path, watch=True, worker="process" if isinstance(town, str) else "thread")
     game.watch(0, 0, 200)
     game.play_until(lambda: game.shown)
     game.world.close()

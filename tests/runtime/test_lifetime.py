@@ -1,5 +1,7 @@
 """Rule 10, and worlds inside a trio program."""
 
+import _thread
+import asyncio
 import gc
 import subprocess
 import sys
@@ -11,7 +13,7 @@ import trio.testing
 
 import streamer
 from tests import worlds
-from tests.game import Gate, Meddler
+from tests.game import PATIENCE_S, Game, Gate, Meddler, children, wait_until
 
 
 def streamer_threads():
@@ -92,7 +94,7 @@ async def test_a_trio_program_waits_and_polls_in_either_order(town, wait_first, 
             if not wait_first:
                 await world.wait()
         assert worlds.town_items().keys() <= keys if deliver else not keys
-        assert not streamer_threads()
+    assert not streamer_threads()
 
 
 async def test_wait_sleeps_while_nothing_happens_and_wakes_for_a_move(town):
@@ -122,3 +124,62 @@ def test_a_closed_window_cannot_move_however_little(play, town_pack):
     (view := play(town_pack).watch(0, 0, 9)).close()
     with pytest.raises(streamer.InvalidInputError, match="closed"):
         view.move_to(0, 0)
+
+
+@pytest.mark.parametrize("worker", ["thread", "process"])
+def test_an_asyncio_program_streams_flushes_and_can_be_cancelled(town_pack, tmp_path, worker):
+    async def play(loaded):
+        async with streamer.open_async(town_pack, save=tmp_path, worker=worker) as world:
+            window = world.add_window(streamer.Circle(0, 0, 50))
+            world.changes.write_samples("height", 1, 1, [[99]])
+            await world.changes.flush()
+            while not window.ready or world.sample("height", 1, 1) != 99:
+                await world.wait()
+                list(world.poll())
+            loaded.set()
+            while True:
+                await world.wait()
+                list(world.poll())
+
+    async def main():
+        task = asyncio.create_task(play(loaded := asyncio.Event()))
+        await asyncio.wait_for(loaded.wait(), PATIENCE_S)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+    assert not streamer_threads() and not children()
+
+
+def test_a_world_that_is_collected_on_one_of_its_own_threads_keeps_its_changes(town_pack, tmp_path, play):
+    def collect(chunk):
+        gate.pass_through()
+        holder.clear()
+
+    gate, holder = Gate(), []
+    holder.append(streamer.open(town_pack, save=tmp_path, worker="thread", chunk_decoders={"height": collect}))
+    holder[0].changes.write_samples("height", 1, 1, [[99]])
+    holder[0].add_window(streamer.Circle(16, 16, 1))
+    gate.open()
+    wait_until(
+        lambda: (
+            not holder
+            and not any(each.name.startswith("streamer clos") for each in threading.enumerate())
+            and not streamer_threads()
+        )
+    )
+    (game := play(town_pack, save=tmp_path)).watch(0, 0, 9)
+    game.settle()
+    assert game.world.sample("height", 1, 1) == 99
+
+
+def test_ctrl_c_while_opening_leaves_nothing_behind(town_pack, tmp_path):
+    def interrupt(reader):
+        _thread.interrupt_main()
+        return reader
+
+    with pytest.raises(KeyboardInterrupt):
+        Game(town_pack, save=tmp_path, wrap_reader=interrupt).world.close()
+    assert not streamer_threads()
+    streamer.open(town_pack, save=tmp_path, worker="thread").close()

@@ -107,20 +107,6 @@ def test_an_asset_larger_than_the_limit_is_never_read_and_blocks_nothing_else(pl
     assert shortfalls(game) == [window, streamer.AssetKey("giant.bin")]
 
 
-def test_the_plans_own_table_does_not_grow_with_the_length_of_a_flight(play, tmp_path):
-    with streamer.create(tmp_path, [streamer.Raster("h", "u1", samples=1, chunk_blocks=1)]) as editor:
-        editor.write_samples("h", 0, 0, np.ones((64, 64 * 40)))
-    game = play(tmp_path, memory_limit_bytes=20_000)
-    window = game.watch(0, 128, 4)
-    slots = []
-    for field in [*range(40), 0]:
-        window.move_to(field * 256 + 128, 128)
-        game.settle()
-        assert ChunkKey("h", field * 64 + 32, 32) in game.shown
-        slots.append(len(game.world._plan.table.slots))
-    assert max(slots[20:]) < 1.15 * max(slots[:20])
-
-
 def test_an_asset_with_no_nbytes_counts_as_all_that_its_decoder_read(play, tmp_path):
     worlds.write_files(tmp_path, {"s": {}, "a.m": bytes(3000), "texture": bytes(5000)})
     game = play(tmp_path, scene="s", asset_decoders={".m": lambda file: len(file.read("texture"))})

@@ -14,7 +14,7 @@ from PIL import Image
 from streamer.engines import texts
 from streamer.engines.panda3d import models
 from streamer.errors import InvalidInputError
-from streamer.runtime.decoders import AssetFile
+from streamer.runtime.asset_file import AssetFile
 
 _IMAGE_FORMATS = ["PNG", "JPEG", "BMP", "TGA", "WEBP"]
 _SOUND_STEP_SAMPLES = 8192  # Decoding holds the GIL, so the game's thread gets a turn between steps.

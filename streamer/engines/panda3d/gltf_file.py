@@ -17,7 +17,7 @@ from PIL import Image
 from streamer.errors import InvalidInputError
 from streamer.formats import glb
 from streamer.model.grid import Array
-from streamer.runtime.decoders import AssetFile
+from streamer.runtime.asset_file import AssetFile
 
 _DTYPES = {5120: "<i1", 5121: "<u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _COMPONENT_TYPES = {np.dtype(dtype): code for code, dtype in _DTYPES.items()}

@@ -9,7 +9,7 @@ from panda3d import core
 
 from streamer.engines.panda3d import meshes
 from streamer.engines.panda3d.gltf_file import Document
-from streamer.runtime.decoders import AssetFile
+from streamer.runtime.asset_file import AssetFile
 
 _GAMMA = 2.2
 

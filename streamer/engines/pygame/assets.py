@@ -8,7 +8,7 @@ from typing import Any
 import pygame
 
 from streamer.engines import texts
-from streamer.runtime.decoders import AssetFile
+from streamer.runtime.asset_file import AssetFile
 
 
 class _Image(pygame.Surface):

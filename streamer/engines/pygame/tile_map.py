@@ -20,7 +20,7 @@ from streamer.model.chunks import Chunk
 from streamer.model.events import ChunkLoaded, ChunkUnloaded, Event, NodeLoaded, NodeUnloaded
 from streamer.model.keys import ChunkKey, NodeKey
 from streamer.model.nodes import Node
-from streamer.runtime.opening import Settings
+from streamer.runtime.settings import Settings
 
 _MARGIN_M = 4
 """Loaded beyond the screen, for tiles that are larger than their cells and so that none is seen arriving."""

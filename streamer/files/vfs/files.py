@@ -1,7 +1,7 @@
 """One world's view of a VFS: read-only, with limits, and counted."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 
 from streamer.errors import NotFoundError, StreamerError
@@ -14,9 +14,7 @@ from streamer.model import paths
 class Files:
     """Safe across threads. Paths given to it are already clean."""
 
-    def __init__(self, vfs: VFS, pause: Callable[[], None] | None = None) -> None:
-        """`pause` is called before each look-up, and may hold it back."""
-        self.pause = pause or (lambda: None)
+    def __init__(self, vfs: VFS) -> None:
         self.reads = 0
         self.bytes_read = 0
         self._vfs = vfs
@@ -35,7 +33,6 @@ class Files:
 
     def find(self, path: str, *, may_download: bool = True) -> Entry | None:
         """Nothing is known of a loose file on a server until it is downloaded."""
-        self.pause()
         return self._vfs._find(path, may_download=may_download)
 
     def stamp(self, path: str) -> Hashable:
@@ -72,7 +69,6 @@ class MountFiles:
         self._at = mount._at
 
     def find(self, path: str) -> Entry | None:
-        self._files.pause()
         inner = paths.below(self._at, path)
         return self.volume.find(inner) if inner else None
 
@@ -80,7 +76,6 @@ class MountFiles:
         """Files that are about to be read. A server is asked for them together."""
         self.prefetch(wanted)
         if not self._at:
-            self._files.pause()
             with suppress(StreamerError):  # Then one by one, to see which of them it concerns.
                 return self.volume.find_all(wanted)
         found: list[Entry | StreamerError | None] = []

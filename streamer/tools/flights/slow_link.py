@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Sequence
 
-from streamer.planning.requests import Answer, Key
-from streamer.reading.reader import Reader
+from streamer.sources.reader import Reader
+from streamer.sources.requests import Answer, Key
 
 
 class SlowLink:

@@ -15,8 +15,8 @@ import streamer
 from streamer.engines.pygame import TileMap
 from streamer.errors import InvalidInputError, StreamerError, os_errors
 from streamer.formats import tile_map
-from streamer.reading.reader import SCENE_CHANNEL
 from streamer.runtime import opening
+from streamer.sources.reader import SCENE_CHANNEL
 from streamer.tools.viewer.tally import Tally
 
 _SIZE = 1280, 720

@@ -14,9 +14,9 @@ from streamer.engines import panda3d
 from streamer.model.channels import chunk_side
 from streamer.model.grid import Array
 from streamer.model.transforms import Vector
-from streamer.planning.requests import Listing
-from streamer.reading.reader import open_reader
 from streamer.runtime import opening
+from streamer.sources.reader import open_reader
+from streamer.sources.requests import Listing
 from streamer.tools import outline
 from streamer.tools.island.landscape import PLANT
 

@@ -1,0 +1,119 @@
+"""What a change to the world means for the table: which items go round again.
+
+A notice says only what *may* have changed. What is read again and proves the same disturbs nothing, so a notice can be
+as coarse as "everything".
+"""
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+import numpy as np
+
+from streamer.core.items import ASSET, NO_SLOTS, NODE, PAGE, Items
+from streamer.core.messages import Held
+from streamer.core.pages import Page
+from streamer.core.stages import ABSENT, DECODING, READ, READING, READY, Happened
+from streamer.model import paths
+from streamer.model.footprints import FAR_AWAY
+from streamer.model.grid import Array
+from streamer.model.keys import AssetKey, ChunkKey
+from streamer.sources.requests import Notice, PageKey, SurveyKey
+
+STALE: Final = 1
+"""A version that is on its way is still delivered, or a player who digs in every frame would never see a hole."""
+USELESS: Final = 2
+"""A window has come for it since it changed, and must not be given it as it was."""
+
+
+def chunks_and_pages(items: Items, notice: Notice, field_chunks: Mapping[str, int]) -> tuple[Array, list[int]]:
+    """The slots that a notice names, and the pages whose lanes it concerns."""
+    slots, pages, relisted = [NO_SLOTS], [], [SurveyKey(name) for name in notice.scenes]
+    for channel, x0, z0, x1, z1 in dict.fromkeys(notice.ground):
+        side = field_chunks[channel]
+        fields = x0 // side, z0 // side, -(-x1 // side), -(-z1 // side)
+        unlisted = (fields[2] - fields[0]) * (fields[3] - fields[1])
+        for key in _known_pages(items, channel, *fields):
+            pages.append(slot := items.slots[key])
+            fx, fz = (each * side for each in key.id)
+            xs, zs = range(max(x0, fx), min(x1, fx + side)), range(max(z0, fz), min(z1, fz + side))
+            found = np.array([items.slots.get(ChunkKey(channel, x, z), 0) for x in xs for z in zs], np.intp)
+            slots.append(found[found > 0])
+            page = items.contents[slot]
+            unlisted -= isinstance(page, Page)
+            if (
+                not isinstance(page, Page) or (items.places_in(found, page.entries) < 0).any()
+            ):  # It may have gained one.
+                slots.append(np.array([slot]))
+        relisted += [SurveyKey(channel)] * bool(unlisted)
+    named = [items.slots[key] for key in [*relisted, *notice.pages] if key in items.slots]
+    return np.concatenate([*slots, np.array(named, np.intp)]), pages + named
+
+
+def assets(items: Items, files: list[str], files_read: Mapping[Any, set[str]]) -> Array:
+    """Those that are made from these files. They are decoded again even if their own bytes are the same."""
+    changed, slots = set(map(paths.fold, files)), []
+    for slot in (items.kind == ASSET).nonzero()[0].tolist():
+        key = items.keys[slot]
+        if type(key) is AssetKey and (paths.fold(key.path) in changed or changed & files_read.get(key, set())):
+            slots.append(slot)
+    items.digest[slots] = items.shown_digest[slots] = 0
+    return np.array(slots, np.intp)
+
+
+def mark(items: Items, slots: Array) -> None:
+    items.stale[slots] = np.maximum(items.stale[slots], STALE)
+    items.is_measured[slots] = False
+    items.attempts[slots] = np.minimum(items.attempts[slots], 1)
+    is_near = (items.wants[slots] > 0) | (items.keeps[slots] > 0)
+    is_known = (items.shown[slots] > 0) | (items.kind[slots] == PAGE)
+    items.is_changed[slots[is_near & (is_known | (items.wants[slots] > 0))]] = True
+    for slot in slots[~is_near & (items.kind[slots] == PAGE)].tolist():
+        items.contents[slot] = None
+
+
+def notice_claims(items: Items, wanted: Array, was_wanted: Array) -> None:
+    stale = wanted[items.stale[wanted] > 0]
+    items.stale[stale[items.places_in(stale, was_wanted) < 0]] = USELESS
+
+
+def to_renew(items: Items) -> Array:
+    """The stale items that can start afresh now."""
+    slots = items.stale.nonzero()[0]
+    stage, is_undelivered = items.stage[slots], items.ticket[slots] != items.shown[slots]
+    is_coming = (stage == READ) | (stage == DECODING) | ((stage == READY) & is_undelivered)
+    is_coming &= (items.stale[slots] == STALE) & (items.keeps[slots] > 0) & items.is_claimed(slots)
+    slots = slots[(stage != READING) & ~is_coming]
+    items.stale[slots] = 0
+    renewed: Array = slots[items.stage[slots] != ABSENT]
+    return renewed
+
+
+def adopt(items: Items, held: list[Held], streams: Mapping[str, int]) -> Array:
+    """Take over what an earlier core gave the game. Chunks and assets are read again, to see if they are the same."""
+    slot_of = {0: 0}
+    for each in sorted(held, key=lambda each: -each.ticket):
+        key = AssetKey(each.key.path) if isinstance(each.key, AssetKey) else each.key
+        slot = slot_of[each.ticket] = items.intern([("former", each.ticket) if key in items.slots else key]).item()
+        items.kind[slot] = ASSET if isinstance(key, AssetKey) else items.kind[slot]
+        items.stream[slot] = 0 if isinstance(key, AssetKey) else streams[key.channel]
+        items.shown[slot], items.shown_digest[slot], items.size[slot] = each.ticket, each.digest, each.size_bytes
+        items.contents[slot] = each.node
+    slots = np.array([slot_of[each.ticket] for each in held], np.intp)
+    items.boxes[:, slots] = FAR_AWAY
+    items.parent[slots] = items.shown_parent[slots] = [slot_of[each.parent] for each in held]
+    items.asset[slots] = items.shown_asset[slots] = [slot_of[each.asset] for each in held]
+    np.add.at(items.users, np.concatenate([items.parent[slots], items.asset[slots]]), 1)
+    nodes = slots[items.kind[slots] == NODE]
+    items.ticket[nodes] = items.shown[nodes]
+    items.advance(nodes, Happened.FINISHED)
+    return slots
+
+
+def _known_pages(items: Items, channel: str, x0: int, z0: int, x1: int, z1: int) -> list[PageKey]:
+    """The pages that are known in a range of fields, which may be vast."""
+    if (x1 - x0) * (z1 - z0) <= 64:
+        keys = [PageKey(channel, (x, z)) for x in range(x0, x1) for z in range(z0, z1)]
+        return [key for key in keys if key in items.slots]
+    known = map(items.keys.__getitem__, (items.is_used & (items.kind == PAGE)).nonzero()[0].tolist())
+    pages = [key for key in known if type(key) is PageKey and key.channel == channel]
+    return [key for key in pages if x0 <= key.id[0] < x1 and z0 <= key.id[1] < z1]

@@ -1,0 +1,139 @@
+"""The game's side of windows and holds: where each is, and whether it can tell that it is ready."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from streamer.core.messages import AddHold, AddWindow, Aim, Close, Readiness, Status
+from streamer.model import footprints
+from streamer.model.footprints import FAR_AWAY, Footprint
+from streamer.runtime.lattice import Lattice, Spot, adjoins
+
+_LENDERS = 8
+
+
+class View:
+    def __init__(self, owner: Any, opening: AddWindow | AddHold, chunk_size: float = math.inf) -> None:
+        self.owner = owner
+        """The key of the `LoadFailed` that says it does not fit."""
+        self.opening = opening
+        self.number = opening.number
+        self.chunk_size = chunk_size
+        self.delivers = not isinstance(opening, AddWindow) or opening.deliver
+        self.is_closed = False
+        self.footprints = [Footprint(FAR_AWAY, FAR_AWAY, FAR_AWAY, FAR_AWAY)]
+        self.spots: tuple[Spot, ...] = ()
+        """Where it is, then the spots beside that where it has just been. Wobbling between them is free."""
+        self.aim: Aim | None = None
+        self.aimed_at = 0
+        self.anchor = math.inf, math.inf
+        self.moved_at = 0
+        """When it was last half a chunk from its anchor, or opened. Times here are the serials of commands."""
+        self.jumped_at = 0
+        self.changes_owed = 0
+        """The last change that was made before it opened or jumped."""
+        self.status: Status | None = None
+        self.ready_by: Status | None = None
+        """The status by which it was last found ready, until it moves."""
+
+
+class Views:
+    """For the game's thread, except `note_statuses`."""
+
+    def __init__(self, command: Callable[[Any], int], taken: Mapping[int, Any]) -> None:
+        self.by_number: dict[int, View] = {}
+        self.last_change = self.last_move = 0
+        self.has_moved: Callable[[], None] = lambda: None
+        self._command = command
+        self._taken = taken
+        self._numbers = itertools.count(1)
+        self._moved: dict[int, View] = {}
+        """In the order of `moved_at`."""
+        self._just_closed: list[View] = []
+
+    def new_number(self) -> int:
+        return next(self._numbers)
+
+    def add(self, view: View) -> None:
+        self.by_number[view.number] = view
+        self._note_move(view, self._command(view.opening), is_jump=True)
+
+    def close(self, view: View) -> None:
+        if self.by_number.get(view.number) is view:
+            self._command(Close(view.number))
+            view.is_closed, view.ready_by = True, None
+            self._just_closed = [view, *self._just_closed[:_LENDERS]]
+            self._moved.pop(view.number, None)
+            del self.by_number[view.number]
+            self.has_moved()
+
+    def aim(
+        self, view: View, lattice: Lattice, x: float, z: float, *, is_jump: bool, is_reshaped: bool = False
+    ) -> None:
+        spot = lattice.spot(x, z)
+        spots = (spot, *(other for other in view.spots if not is_reshaped and adjoins(spot, other)))
+        aim = Aim(view.number, list(map(lattice.footprint, spots)), x, z, time.monotonic(), is_jump)
+        view.ready_by, view.spots = None, ()  # If Ctrl-C comes in between, the next move starts over.
+        view.aim, view.footprints = aim, aim.footprints
+        view.aimed_at = self._command(aim)
+        if is_reshaped or math.dist((x, z), view.anchor) > view.chunk_size / 2:
+            view.anchor = x, z
+            self._note_move(view, view.aimed_at, is_jump=is_jump or is_reshaped)
+        view.spots = spots
+
+    def moved_since(self, serial: int) -> Iterator[View]:
+        """The delivering views that may be far from where the core had them then."""
+        return itertools.takewhile(lambda view: view.moved_at > serial, reversed(self._moved.values()))
+
+    def note_unloading(self) -> None:
+        self._just_closed = []
+
+    def note_statuses(self, statuses: Mapping[int, Status]) -> None:
+        for number, status in statuses.items():
+            if (view := self.by_number.get(number)) is not None:
+                view.status = status
+
+    def readiness(self, view: View) -> Readiness | None:
+        """What shows that it is ready, if anything does: its own status, or that of a window whose ground it is on."""
+        status = view.status
+        if view.is_closed or not isinstance(view.opening, AddWindow):
+            return None
+        own = status and status.readiness
+        if status and own and self._is_met(own) and (status.serial >= view.aimed_at or _covers(own, view)):
+            view.ready_by = status
+            return own
+        if view.delivers:
+            for other in (*self._just_closed, *itertools.islice(reversed(self._moved.values()), _LENDERS)):
+                lent = other.status.readiness if other.status and not other.status.failures else None
+                if lent and other.delivers and _covers(lent, view) and self._is_met(lent):
+                    assert isinstance(other.opening, AddWindow)
+                    if set(view.opening.channels) <= set(other.opening.channels):
+                        return lent
+        return None
+
+    def messages(self) -> list[AddWindow | AddHold | Aim]:
+        """What a new core must be told."""
+        return [each for view in self.by_number.values() for each in (view.opening, view.aim) if each is not None]
+
+    def _is_met(self, readiness: Readiness) -> bool:
+        awaited = readiness.awaited
+        while awaited and awaited[-1] in self._taken:
+            awaited.pop()
+        return not awaited
+
+    def _note_move(self, view: View, serial: int, *, is_jump: bool) -> None:
+        view.moved_at = self.last_move = serial
+        if is_jump:
+            view.jumped_at, view.changes_owed = serial, self.last_change
+        if view.delivers:
+            self._moved.pop(view.number, None)
+            self._moved[view.number] = view
+        self.has_moved()
+
+
+def _covers(readiness: Readiness, view: View) -> bool:
+    if not readiness.region.contains(view.footprints[0]):
+        return False
+    return not readiness.holes or bool(footprints.nearest(view.footprints, readiness.holes).min() > 0)

@@ -1,0 +1,74 @@
+"""A raster or record channel, as the pages and chunks that the plan asks for."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from streamer.errors import StreamerError
+from streamer.formats import frames
+from streamer.maps.store import Contents, Store
+from streamer.model.channels import Raster, Stored, chunk_side, field_chunks
+from streamer.model.chunks import Blocks
+from streamer.model.grid import Cell
+from streamer.model.keys import ChunkKey
+from streamer.sources.requests import Answer, ChunkData, ItemKey, Listing, Survey
+
+
+class MapSource:
+    def __init__(self, store: Store, channel: Stored, block_size: float) -> None:
+        self._store = store
+        self._channel = channel
+        self._chunk_size = block_size * channel.chunk_blocks
+        self._raster_bytes = 0
+        if isinstance(channel, Raster):
+            self._raster_bytes = (
+                (chunk_side(channel) + 2 * channel.border) ** 2 * channel.bands * channel.dtype.itemsize
+            )
+
+    def survey(self) -> Survey:
+        fields = np.array(self._store.fields(), np.int64).reshape(-1, 2)
+        return Survey(
+            fields, np.concatenate([fields.T, fields.T + 1]) * (field_chunks(self._channel) * self._chunk_size)
+        )
+
+    def listings(self, ids: Sequence[tuple[int, ...]]) -> Sequence[Answer]:
+        fields = [(fx, fz) for fx, fz in ids]
+        try:
+            found = self._store.contents(self._channel, fields)
+        except StreamerError as error:
+            found = dict.fromkeys(fields, error)
+        listings = dict(zip(found, self._listings(list(found), list(found.values())), strict=True)) if found else {}
+        return list(map(listings.get, fields))
+
+    def chunks(self, keys: Sequence[ChunkKey]) -> Sequence[Answer]:
+        cells = [(key.cx, key.cz) for key in keys]
+        found = self._store.load_padded(self._channel, cells)
+        return [
+            _packed(key, each) if isinstance(each, Blocks) else each
+            for key, each in zip(keys, map(found.get, cells), strict=True)
+        ]
+
+    def _listings(self, fields: list[Cell], contents: list[Contents | StreamerError]) -> Iterator[Listing]:
+        side = field_chunks(self._channel)
+        # With no index we cannot tell which chunks exist. Listing them all lets each one say why it is missing.
+        unknown = np.ones((side, side), np.int64)
+        by_field = np.array([each.chunk_bytes if isinstance(each, Contents) else unknown for each in contents])
+        numbers, rows, columns = np.nonzero(by_field)
+        cx, cz = np.array(fields)[numbers].T * side + (columns, rows)
+        keys: list[ItemKey] = list(map(ChunkKey, itertools.repeat(self._channel.name), cx.tolist(), cz.tolist()))
+        boxes, places = np.array([cx, cz, cx + 1, cz + 1]) * self._chunk_size, np.arange(side * side)
+        sizes = np.full(len(keys), self._raster_bytes) if self._raster_bytes else by_field[by_field != 0]
+        for start, end in itertools.pairwise(np.searchsorted(numbers, range(len(fields) + 1)).tolist()):
+            # The plan keeps the boxes, and a view of them would keep the whole batch's alive.
+            yield Listing(keys[start:end], boxes[:, start:end].copy(), places[: end - start], sizes[start:end])
+
+
+def _packed(key: ChunkKey, blocks: Blocks) -> ChunkData:
+    """Bytes of its own, which do not keep the rest of its batch alive."""
+    data, present = blocks.data.tobytes(), blocks.present.tobytes()
+    if blocks.counts is None and 0 not in present:
+        return ChunkData(key, data, None, None, len(data), frames.digest(data) >> 1)
+    counts = None if blocks.counts is None else blocks.counts.astype("<u4", copy=False).tobytes()
+    digest = frames.digest(data + present + (counts or b"")) >> 1
+    return ChunkData(key, data, present, counts, len(data) + len(counts or b""), digest)

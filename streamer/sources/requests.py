@@ -1,0 +1,150 @@
+"""What the plan asks a reader for, and what comes back."""
+
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct
+
+from streamer.errors import StreamerError
+from streamer.files.net.cache import DEFAULT_LIMIT_BYTES
+from streamer.files.net.web import DEFAULT_TIMEOUT_S, Web
+from streamer.model.grid import Array
+from streamer.model.keys import AssetKey, ChunkKey, NodeKey
+from streamer.model.node_table import NodeTable
+
+
+class Order(Struct, frozen=True):
+    """How to read a source, as plain data that can be sent to another process."""
+
+    scene: str | None = None
+    key: bytes | None = None
+    cache: str | None = None
+    cache_limit_bytes: float = DEFAULT_LIMIT_BYTES
+    compact: bool = False
+    watch: bool = False
+    network_timeout_s: float = DEFAULT_TIMEOUT_S
+    generated: frozenset[str] = frozenset()
+    """The channels that have a generator."""
+    save: str | None = None
+
+    def web(self) -> Web:
+        return Web(self.cache, self.cache_limit_bytes, self.network_timeout_s)
+
+
+class SurveyKey(Struct, frozen=True, gc=False):
+    """Asks which pages a channel has now."""
+
+    channel: str
+
+    def page(self, id_: tuple[int, ...]) -> "PageKey":
+        return PageKey(self.channel, id_)
+
+
+class PageKey(Struct, frozen=True, gc=False):
+    """Asks what one page lists. A map's pages are its fields, and their ids are (fx, fz)."""
+
+    channel: str
+    id: tuple[int, ...]
+
+
+class HoldKey(Struct, frozen=True, gc=False):
+    """Asks for a page that lists only the asset at `path`, however that is spelled."""
+
+    path: str
+
+    def page(self, id_: tuple[int, ...]) -> "HoldKey":
+        return self
+
+
+class DownloadKey(Struct, frozen=True, gc=False):
+    """Asks what there is to download of these channels. Its pages are parcels."""
+
+    channels: tuple[str, ...]
+
+    def page(self, id_: tuple[int, ...]) -> "ParcelKey":
+        return ParcelKey(self.channels, *id_)
+
+
+class ParcelKey(Struct, frozen=True, gc=False):
+    """Asks for one parcel to be put in the disk cache. It lists nothing."""
+
+    channels: tuple[str, ...]
+    number: int
+
+
+class Link(Struct, frozen=True):
+    """How a reader is best asked."""
+
+    is_remote: bool = False
+    batches: int = 1
+    """At a time, for each channel."""
+    assets_per_batch: int = 64
+
+
+RootKey: TypeAlias = SurveyKey | HoldKey | DownloadKey
+ItemKey: TypeAlias = ChunkKey | NodeKey | AssetKey
+Key: TypeAlias = ItemKey | RootKey | PageKey | ParcelKey
+
+
+class Survey(Struct, frozen=True):
+    ids: Array
+    """A row for each page."""
+    boxes: Array
+    """Rows of x0, z0, x1 and z1, in metres, with a column for each page."""
+
+    def joined(self, other: "Survey") -> "Survey":
+        return Survey(np.concatenate([self.ids, other.ids]), np.concatenate([self.boxes, other.boxes], axis=1))
+
+
+class Listing(Struct, frozen=True):
+    """A page's items. It includes everything that they depend on."""
+
+    keys: list[ItemKey]
+    boxes: Array
+    box_of: Array
+    """Each item's column of `boxes`. Many nodes share a chunk, and a lane measures its distance only once."""
+    sizes: Array
+    """The bytes that each should take once it is read."""
+    nodes: NodeTable | None = None
+    """The first items, if they are nodes. They need no reading of their own."""
+    assets: Array | None = None
+    """Each node's asset, as a place in `keys`, or -1."""
+
+
+class ChunkData(Struct, frozen=True, gc=False):
+    """A chunk as plain bytes, which cross a pipe at the speed of a copy."""
+
+    key: ChunkKey
+    data: bytes
+    present: bytes | None
+    """None if every block is written."""
+    counts: bytes | None
+    size_bytes: int
+    digest: int
+
+
+class AssetData(Struct, frozen=True, gc=False):
+    key: AssetKey
+    data: bytes
+    size_bytes: int
+    digest: int
+
+
+Ground: TypeAlias = tuple[str, int, int, int, int]
+"""A channel, and cx0, cz0, cx1 and cz1."""
+
+
+class Notice(Struct):
+    """What may have changed."""
+
+    ground: list[Ground] = []
+    scenes: list[str] = []
+    files: list[str] = []
+    pages: list[PageKey] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.ground or self.scenes or self.files or self.pages)
+
+
+Answer: TypeAlias = Survey | Listing | ChunkData | AssetData | StreamerError | None
+"""None means that there is nothing there."""

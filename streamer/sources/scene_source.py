@@ -1,0 +1,214 @@
+"""A scene channel, as the pages that the plan asks for."""
+
+import math
+import threading
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct
+
+from streamer.errors import CorruptDataError, NotFoundError, StreamerError, detached, is_passing
+from streamer.files.vfs.files import Files, MountFiles
+from streamer.formats import built, frames, scene_pages, scene_tree
+from streamer.formats.scene_pages import PageId
+from streamer.model import limits, paths
+from streamer.model.channels import Scene
+from streamer.model.keys import AssetKey
+from streamer.model.node_table import NodeTable
+from streamer.sources.listings import Lister
+from streamer.sources.requests import Answer, Survey
+
+_ALL_GROUND = (-math.inf, -math.inf, math.inf, math.inf)
+
+
+class AssetNames:
+    """One key for each file, however the scenes spell it."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._known: dict[str, tuple[AssetKey, int]] = {}
+        self._by_location: dict[str, AssetKey] = {}
+
+    def describe(self, wanted: Collection[str]) -> dict[str, tuple[AssetKey, int]]:
+        """Each path's key and size in bytes. What is wrong with a file is left for reading it to report."""
+        self._files.prefetch((path for path in wanted if paths.fold(path) not in self._known), contents=False)
+        return {path: self._describe(path) for path in wanted}
+
+    def _describe(self, path: str) -> tuple[AssetKey, int]:
+        folded = paths.fold(path)
+        if folded not in self._known:
+            described = AssetKey(path), 0
+            with suppress(StreamerError):
+                if (entry := self._files.find(path, may_download=False)) is not None:
+                    # "data/a" and "data.pak/a" may be one file.
+                    key = self._by_location.setdefault(entry.location, AssetKey(entry.path))
+                    described = key, entry.size_bytes if entry.size_bytes <= limits.ASSET_BYTES else 0
+            self._known.setdefault(folded, described)
+        return self._known[folded]
+
+
+class _BuiltPage(Struct, frozen=True):
+    files: MountFiles
+    path: str
+    content_id: bytes
+    name_shards: int
+
+    def read(self) -> NodeTable:
+        entry = self.files.find(self.path)
+        # Pages of two versions of a scene could disagree about a node, and show it twice or never.
+        if entry is None or entry.stamp != self.content_id:
+            raise NotFoundError(
+                f"{self.files.name}: this part of a scene was replaced; open the world again, or with watch=True"
+            )
+        return scene_pages.decode(self.files.read(entry, limits.SCENE_BYTES), entry.location)
+
+
+_Pages: TypeAlias = list[tuple[PageId, tuple[float, ...], NodeTable | _BuiltPage | StreamerError]]
+
+
+class _Version(Struct, frozen=True):
+    survey: Survey
+    pages: dict[PageId, NodeTable | _BuiltPage | StreamerError]
+
+
+class SceneSource:
+    def __init__(self, files: Files, channel: Scene, block_size: float, assets: AssetNames) -> None:
+        self._files = files
+        self._channel = channel
+        self._block_size = block_size
+        self.lister = Lister(channel, block_size, assets.describe)
+        self._lock = threading.Lock()
+        self._version: _Version | None = None
+        self._error: StreamerError | None = None
+        self._stamps: dict[str, Hashable] = {}
+        """Of the files that were last read, or tried."""
+        self._parsed_homes: dict[str, list[PageId]] = {}
+
+    def has_changed(self) -> bool:
+        return any(self._files.stamp(path) != stamp for path, stamp in list(self._stamps.items()))
+
+    def survey(self) -> Survey:
+        """Take up the files as they are now. If they are broken, the old version stands, beside a page that fails."""
+        with self._lock:
+            if self._version is None or self.has_changed():
+                try:
+                    self._version, self._error, self._parsed_homes = self._load(self._version), None, {}
+                except StreamerError as error:
+                    if self._version is None or is_passing(error):
+                        self._stamps = dict.fromkeys(self._stamps, self)  # So that it is tried again.
+                        raise
+                    self._error = detached(error)
+            survey = self._version.survey
+            return (
+                survey
+                if self._error is None
+                else survey.joined(self.lister.survey([_id_of(self._error)], [_ALL_GROUND]))
+            )
+
+    def homes(self, names: Sequence[str]) -> Survey:
+        """Rows of a name's number and the id of a page that holds it, as a node or as an ancestor."""
+        pages = self._current().pages
+        if stored := next((page for page in pages.values() if isinstance(page, _BuiltPage)), None):
+            found = _built_homes(stored, self._channel.path, list(pages), names)
+        else:
+            with self._lock:
+                if not self._parsed_homes:
+                    for id_, page in pages.items():
+                        for name in page.names if isinstance(page, NodeTable) else ():
+                            self._parsed_homes.setdefault(name, []).append(id_)
+                found = [self._parsed_homes.get(name, []) for name in names]
+        rows = [(number, *id_) for number, ids in enumerate(found) for id_ in ids]
+        return Survey(np.array(rows, np.int64).reshape(-1, 6), np.empty((4, 0)))
+
+    def listings(self, ids: Sequence[tuple[int, ...]]) -> Sequence[Answer]:
+        known, error = self._current().pages, self._error
+        pages = [error if error and id_ == _id_of(error) else known.get(id_) for id_ in ids]
+        if stored := [page for page in pages if isinstance(page, _BuiltPage)]:
+            stored[0].files.prefetch(page.path for page in stored)
+        return [None if page is None else self._page(page) for page in pages]
+
+    def asset_paths(self) -> Iterator[str]:
+        for page in self._current().pages.values():
+            if not isinstance(page, StreamerError):
+                yield from filter(None, (page.read() if isinstance(page, _BuiltPage) else page).assets())
+
+    def size_bytes(self) -> int:
+        """Of the scene's own file."""
+        entry = self._files.find(self._channel.path)
+        return 0 if entry is None else entry.size_bytes
+
+    def _current(self) -> _Version:
+        with self._lock:
+            self._version = self._version or self._load(None)
+            return self._version
+
+    def _load(self, old: _Version | None) -> _Version:
+        self._stamps = {self._channel.path: self._files.stamp(self._channel.path)}
+        if (pages := self._built_pages()) is None:
+            pages = self._parsed_pages()
+        for id_, _, page in pages:
+            if old is not None and isinstance(page, StreamerError) and id_ not in old.pages:
+                raise page
+        survey = self.lister.survey([id_ for id_, _, _ in pages], [ground for _, ground, _ in pages])
+        return _Version(survey, {id_: page for id_, _, page in pages})
+
+    def _read(self, path: str) -> bytes:
+        self._stamps[path] = self._files.stamp(path)
+        return self._files.read(path, limits.SCENE_BYTES)
+
+    def _page(self, page: NodeTable | _BuiltPage | StreamerError) -> Answer:
+        try:
+            if isinstance(page, _BuiltPage):
+                page = page.read()
+        except StreamerError as error:
+            return error
+        return page if isinstance(page, StreamerError) else self.lister.listing(page)
+
+    def _built_pages(self) -> _Pages | None:
+        """The scene as `build` split it, unless a mod or a patch has since replaced one of its files."""
+        path = self._channel.path
+        for mount in self._files.mounts():
+            own = MountFiles(self._files, mount)
+            if own.has_folder(built.FOLDER) and (entry := own.find(built.scene_path(path))) is not None:
+                index = built.decode_scene(own.read(entry, limits.SCENE_BYTES), entry.location)
+                found = (self._files.find(paths.clean(name)) for name, _ in index.files)
+                if [each and each.stamp for each in found] == [content_id for _, content_id in index.files]:
+                    watched = [built.scene_path(path), *(name for name, _ in index.files)]
+                    self._stamps = {name: self._files.stamp(name) for name in watched}
+                    return [
+                        (
+                            scene_pages.stamped(id_, content_id),
+                            ground,
+                            _BuiltPage(own, built.scene_path(path, id_), content_id, index.name_shards),
+                        )
+                        for id_, ground, content_id in index.pages
+                    ]
+        return None
+
+    def _parsed_pages(self) -> _Pages:
+        tree = scene_tree.load(self._channel.path, self._read)
+        pages: _Pages = [(page.id, page.ground, page.nodes) for page in scene_pages.split(tree.nodes, self._block_size)]
+        # A broken include could have been anywhere, so every window hears of it, as a page that fails.
+        return pages + [(_id_of(each), _ALL_GROUND, each) for each in tree.errors]
+
+
+def _id_of(error: StreamerError) -> PageId:
+    return -1, 0, 0, 0, frames.digest(ascii(str(error)).encode()) >> 1
+
+
+def _built_homes(stored: _BuiltPage, scene: str, ids: list[PageId], names: Sequence[str]) -> list[list[PageId]]:
+    """By a hash of the name, so now and then there is a page too many."""
+    hashes = list(map(built.name_hash, names))
+    shard_paths = {each % stored.name_shards: built.names_path(scene, each % stored.name_shards) for each in hashes}
+    stored.files.prefetch(shard_paths.values())
+    shards = {}
+    for number, path in shard_paths.items():
+        if (entry := stored.files.find(path)) is None:
+            raise CorruptDataError(f"{stored.files.name} is damaged: {path} is missing")
+        shards[number] = built.decode_names(stored.files.read(entry, limits.SCENE_BYTES), len(ids), entry.location)
+    rows = (shards[each % stored.name_shards] for each in hashes)
+    return [
+        [ids[page] for page in pages[keys == each].tolist()] for each, (keys, pages) in zip(hashes, rows, strict=True)
+    ]
