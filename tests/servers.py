@@ -104,7 +104,7 @@ def python_server(folder):
 
 
 @contextmanager
-def nginx(folder, scratch, certificate=None):
+def nginx(folder, scratch, certificate=None, settings=""):
     program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
     if program is None:
         assert not os.environ.get("CI"), "CI must install nginx"
@@ -115,7 +115,7 @@ def nginx(folder, scratch, certificate=None):
     (scratch / "nginx.conf").write_text(
         f"""daemon off; master_process off; pid nginx.pid; events {{}}
         http {{ access_log off; {temporary} gzip on; gzip_types *;
-                server {{ listen 127.0.0.1:{port} {secure}; root "{folder}"; }} }}"""
+                server {{ listen 127.0.0.1:{port} {secure}; root "{folder}"; {settings} }} }}"""
     )
     with _running([program, "-p", scratch, "-c", "nginx.conf", "-e", "error.log"], port):
         yield f"http{'s' if certificate else ''}://127.0.0.1:{port}"

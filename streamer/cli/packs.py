@@ -13,7 +13,6 @@ from streamer.errors import InvalidInputError, NotFoundError
 from streamer.files.packs import compaction, patches, writer
 from streamer.files.packs.reader import PackReader
 from streamer.files.storage import blobs, disk
-from streamer.files.vfs import mounts
 from streamer.files.vfs.archives import Archives
 from streamer.files.vfs.folder import Folder
 from streamer.files.vfs.volume import Volume
@@ -120,7 +119,7 @@ def apply(pack: _Pack, patch: _Patch, key_file: options.KeyFile = None) -> None:
 
 @contextmanager
 def _volume(pack: Path, key_file: Path | None) -> Iterator[Volume]:
-    with closing(mounts.open_volume(pack, Archives(options.key_in(key_file), None))) as volume:
+    with closing(Archives(options.key_in(key_file), None).open_location(pack)) as volume:
         yield volume
 
 

@@ -39,7 +39,7 @@ class MountedStore(Store):
     def require_manifest(self) -> Manifest:
         found = self.manifest()
         if found is None:
-            raise NotFoundError(f"{self._files.name} is not a world: it has no {PATH}")
+            raise self._files.refusal(PATH) or NotFoundError(f"{self._files.name} is not a world: it has no {PATH}")
         return found
 
     def fields(self) -> list[Cell]:

@@ -1,6 +1,7 @@
 """URLs, and the secrets that come with them. Only `str(address)` may go into a message."""
 
 import base64
+import hashlib
 import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit, urlunsplit
@@ -13,12 +14,19 @@ from streamer.errors import InvalidInputError, NetworkError
 _URL = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]+://")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
-# What S3, CloudFront, Google, Azure and most CDNs add to sign a URL. It changes while the file stays the same.
-_SIGNING = re.compile(
-    r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|key-pair-id|policy|signature|expires|token|md5|"
-    r"sig|s[eprtv]|spr|sk\w+)=",
-    re.IGNORECASE,
-)
+# Each way of signing a URL: the parameters that show it, and all those that change while the file stays the same.
+# A lone `token` or `sig` is not here, because on some other server it picks the file.
+_SIGNINGS = [
+    (frozenset(marks.split()), frozenset(f"{marks} {others}".split()))
+    for marks, others in {
+        "X-Amz-Signature": "X-Amz-Algorithm X-Amz-Credential X-Amz-Date X-Amz-Expires X-Amz-SignedHeaders "
+        "X-Amz-Security-Token",
+        "X-Goog-Signature": "X-Goog-Algorithm X-Goog-Credential X-Goog-Date X-Goog-Expires X-Goog-SignedHeaders",
+        "Signature Expires": "AWSAccessKeyId x-amz-security-token GoogleAccessId KeyName",
+        "Signature Key-Pair-Id": "Expires Policy Hash-Algorithm",  # CloudFront.
+        "sig sv": "se st sp spr sr si sip ss srt skoid sktid skt ske sks skv",  # Azure.
+    }.items()
+]
 
 
 class Address(Struct, frozen=True):
@@ -34,8 +42,15 @@ class Address(Struct, frozen=True):
         return f"{self}?{self.query}" if self.query else str(self)
 
     def identity(self) -> str:
-        """The same for each signing of one URL."""
-        return f"{self}?" + "&".join(part for part in self.query.split("&") if not _SIGNING.match(part))
+        """The whole URL, but the same for each signing of it."""
+        parts = [(part.partition("=")[0], part) for part in self.query.split("&")]
+        names = {name for name, _ in parts}
+        signing = {name for marks, changing in _SIGNINGS if marks <= names for name in changing}
+        return f"{self}?" + "&".join(part for name, part in parts if name not in signing)
+
+    def fingerprint(self) -> bytes:
+        """The identity, in a form that may be written down."""
+        return hashlib.sha256(self.identity().encode(errors="replace")).digest()
 
     def below(self, path: str) -> "Address":
         return replace(self, path=f"{self.path.rstrip('/')}/{quote(path)}")

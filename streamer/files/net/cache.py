@@ -40,6 +40,10 @@ class Cache:
             return location.stat().st_size == size_bytes
         return False
 
+    def peek(self, name: str) -> bool:
+        """Whether it is there, without counting that as a use."""
+        return os.path.exists(self._location(name))
+
     def open(self, name: str) -> disk.File | None:
         with suppress(OSError):
             os.utime(self._location(name))
@@ -54,16 +58,17 @@ class Cache:
         self.discard(name)
         return None
 
-    def write(self, name: str, pieces: Iterable[bytes], size_bytes: int) -> None:
-        location, offset = self._location(name), 0
+    def write(self, name: str, pieces: Iterable[bytes], size_bytes: int) -> bool:
+        """Returns whether it was written."""
+        location = self._location(name)
         with suppress(OSError, StreamerError):
             if size_bytes <= self.room_bytes:
                 self._make_room(size_bytes)
                 location.parent.mkdir(parents=True, exist_ok=True)
                 with disk.replacing(location, durably=False) as file:
-                    for piece in pieces:
-                        file.write(offset, piece)
-                        offset += len(piece)
+                    file.fill(pieces)
+                return True
+        return False
 
     def read_record(self, name: str) -> bytes | None:
         """A record is small, and carries its own checksum."""
@@ -71,8 +76,9 @@ class Cache:
             return _RECORD.unseal(self._read(name, 2**16) or b"", name)
         return None
 
-    def write_record(self, name: str, body: bytes) -> None:
-        self.write(name, [sealed := _RECORD.seal(body)], len(sealed))
+    def write_record(self, name: str, body: bytes) -> bool:
+        """Returns whether the cache now has it."""
+        return self.read_record(name) == body or self.write(name, [sealed := _RECORD.seal(body)], len(sealed))
 
     def discard(self, name: str) -> None:
         with suppress(OSError):

@@ -4,16 +4,18 @@ import logging
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
-import httpx2
 import trio
 from msgspec.structs import replace
 
 from streamer import retries
 from streamer.errors import NetworkError, StreamerError, passing
-from streamer.files.net.exchange import Exchanges, Silence
-from streamer.files.net.messages import Reply, Request
+from streamer.files.net.cache import Cache
+from streamer.files.net.exchange import Exchange
+from streamer.files.net.messages import Reply, Request, Silence
+from streamer.files.net.origins import Origins
+from streamer.files.net.routes import Routes
 from streamer.files.storage import calls
 
 IN_FLIGHT = 8
@@ -21,14 +23,17 @@ _IDLE_IN_FLIGHT = 2
 _THREAD = "streamer network"
 _CLOSE_WAIT_S = 0.5
 
-# httpx2 logs each URL with its query, and httpcore2 each reply's headers.
-for _name in ("httpx2", "httpcore2.http11", "httpcore2.proxy"):
+_log = logging.getLogger("streamer")
+
+# httpcore2 logs each reply's headers, and a proxy's password.
+for _name in ("httpcore2.http11", "httpcore2.proxy", "httpcore2.socks"):
     logging.getLogger(_name).addFilter(lambda record: record.threadName != _THREAD)
 
 
 class Client:
-    def __init__(self, timeout_s: float) -> None:
-        self._timeout_s = timeout_s
+    def __init__(self, cache: Cache, timeout_s: float) -> None:
+        self._origins = Origins(cache, timeout_s)
+        self._routes = Routes(2 * IN_FLIGHT)
         self._slots = trio.Semaphore(IN_FLIGHT)
         self._idle_slots = trio.Semaphore(_IDLE_IN_FLIGHT)
         self._urgent = 0
@@ -87,15 +92,7 @@ class Client:
         self._thread.join(_CLOSE_WAIT_S)
 
     async def _serve(self, started: "Future[trio.lowlevel.TrioToken]") -> None:
-        try:
-            client = httpx2.AsyncClient(
-                limits=httpx2.Limits(max_keepalive_connections=2 * IN_FLIGHT, keepalive_expiry=30)
-            )
-        except Exception as error:
-            cause = f"check the proxy and certificate settings in the environment ({type(error).__name__})"
-            return started.set_exception(NetworkError(f"no connection can be made; {cause}"))
-        self._exchanges = Exchanges(client, self._timeout_s)
-        async with client, trio.open_nursery() as self._nursery:
+        async with aclosing(self._routes), trio.open_nursery() as self._nursery:
             started.set_result(trio.lowlevel.current_trio_token())
             await self._closing.wait()
             self._nursery.cancel_scope.cancel()
@@ -107,8 +104,12 @@ class Client:
                 return await attempt(request)
             except StreamerError as error:
                 wait_s = retries.quick_wait_s(error, attempts := attempts + 1)
-                if wait_s is None or is_retried or (request.has_fallback and isinstance(error, Silence)):
+                # Whoever falls back on a copy does not try again, so the quick attempts are ours to make.
+                is_hopeless = isinstance(error, Silence) or self._origins.is_failing(request)
+                if wait_s is None or (is_hopeless if request.has_fallback else is_retried):
+                    self._origins.gave_up(request, error)
                     raise
+                _log.warning("%s; retrying in %g s", str(error), wait_s)
             await trio.sleep(wait_s)
 
     async def _at_once(self, request: Request) -> Reply:
@@ -128,14 +129,17 @@ class Client:
             return await self._exchange(request)
 
     async def _exchange(self, request: Request) -> Reply:
+        await self._origins.admit(request)  # One that will be turned away need not queue.
         async with self._slots:
-            await self._exchanges.respect_retry_after(request.address)
-            reply = await self._exchanges.send(request)
+            await self._origins.admit(request)
+            reply = await Exchange(request, self._routes, self._origins).run()
             # Some servers cap the size of a range.
             while reply.status == 206 and request.span and (got := request.span[0] + len(reply.body)) < request.span[1]:
                 if reply.headers["content-range"].endswith(f"/{got}"):
                     break
-                rest = await self._exchanges.send(replace(request, span=(got, request.span[1])))
+                rest = await Exchange(replace(request, span=(got, request.span[1])), self._routes, self._origins).run()
+                if rest.status == 200:
+                    return rest
                 if rest.status != 206:
                     break
                 reply = replace(rest, body=reply.body + rest.body)

@@ -9,105 +9,132 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import ExitStack, aclosing, suppress
 
 import httpx2
+import socksio
 import trio
 from msgspec.structs import replace
 
-from streamer.errors import LimitError, NetworkError, os_errors, passing
+from streamer.errors import LimitError, NetworkError, StreamerError, os_errors, passing
+from streamer.files.net import codings, messages
 from streamer.files.net.addresses import Address
-from streamer.files.net.messages import START_BYTES, Reply, Request
+from streamer.files.net.messages import START_BYTES, Reply, Request, Silence, Unreachable
+from streamer.files.net.origins import Origins
+from streamer.files.net.routes import Routes
 from streamer.model import limits
 from streamer.model.channels import check_bytes
 
 _SLOWEST_BYTES_PER_S = 500
 _REDIRECTS = 10
-_LONGEST_WAIT_S, _LONGEST_BAN_S = 10.0, 600.0
-_CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)")
+_CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,19})-(\d{1,19})/(\d{1,19}|\*)", re.IGNORECASE)
 
 
-class Silence(NetworkError):
-    _passing = True
+class Exchange:
+    """Used once."""
 
+    def __init__(self, request: Request, routes: Routes, origins: Origins) -> None:
+        self._request = request
+        self._name = request.address
+        self._routes = routes
+        self._origins = origins
+        self._patience = trio.CancelScope()
+        self._wait_s = origins.wait_s(request)
+        self._waited_s = 0.0
+        self._via = ""
 
-class Exchanges:
-    def __init__(self, client: httpx2.AsyncClient, timeout_s: float) -> None:
-        self._timeout_s = timeout_s
-        self._client = client
-        self._not_before: dict[str, float] = {}
-
-    async def respect_retry_after(self, address: Address) -> None:
-        wait_s = self._not_before.get(address.origin, 0) - time.monotonic()
-        if wait_s > _LONGEST_WAIT_S:
-            raise passing(NetworkError(f"{address}: the server asked not to be called for another {wait_s:.0f} s"))
-        await trio.sleep(max(wait_s, 0))
-
-    async def send(self, request: Request) -> Reply:
-        name = request.address
+    async def run(self) -> Reply:
+        name = self._name
         try:
-            with trio.fail_after(3 * self._timeout_s) as patience:
-                return await self._follow(request, patience)
-        except (httpx2.TimeoutException, trio.TooSlowError):
-            raise Silence(f"{name}: timed out: the server was silent for {self._timeout_s:g} s, or nearly so") from None
+            with self._patience:
+                reply = await self._follow()
+                self._origins.answered(self._request, self._waited_s)
+                return reply
         except (httpx2.InvalidURL, httpx2.LocalProtocolError, UnicodeError):
             raise NetworkError(f"{name}: that is not a valid web address") from None
-        except httpx2.RemoteProtocolError:  # Its text may quote the reply, and that may quote the request.
-            raise passing(NetworkError(f"{name}: the connection was cut, or the reply was not HTTP")) from None
+        except (httpx2.RemoteProtocolError, socksio.SOCKSError):  # Its text may quote the reply, and so the request.
+            raise passing(
+                NetworkError(f"{name}: the connection{self._via} was cut, or the reply was not HTTP")
+            ) from None
         except (httpx2.HTTPError, ssl.SSLError) as error:
-            raise passing(NetworkError(f"{name}: the connection failed: {_root_cause(error)}")) from None
+            failure = f"{name}: the connection{self._via} failed: {_root_cause(error)}"
+            kind = Unreachable if isinstance(error, httpx2.ConnectError | httpx2.ProxyError) else NetworkError
+            raise passing(kind(failure)) from None
+        raise Silence(f"{name}: timed out{self._via}: the server was silent for {self._wait_s:g} s, or nearly so")
 
-    async def _follow(self, request: Request, patience: trio.CancelScope) -> Reply:
-        address = request.address
+    async def _follow(self) -> Reply:
+        address = self._name
         for _hop in range(_REDIRECTS):
-            headers = {**dict(address.headers), **request.conditions}
-            headers["accept-encoding"] = "identity" if request.span else "gzip"
-            if request.span:
-                headers["range"] = f"bytes={request.span[0]}-{request.span[1] - 1}"
-            asked = httpx2.Request("GET", address.with_secrets(), headers={"user-agent": "world-streamer", **headers})
-            asked.extensions["timeout"] = httpx2.Timeout(self._timeout_s).as_dict()
-            async with aclosing(await self._client.send(asked, stream=True)) as response:
-                reply = Reply(address, response.status_code, response.headers)
-                if reply.status in (200, 206):
-                    async with aclosing(_pieces(response, request.address, patience, self._timeout_s)) as pieces:
-                        return await (_part if reply.status == 206 else _all)(request, reply, pieces)
-                if _number(response.headers.get("content-length", "0")) <= START_BYTES:
-                    async with aclosing(_pieces(response, request.address, patience, self._timeout_s)) as pieces:
-                        async for _ in pieces:  # Reading a short body keeps the connection.
-                            if response.num_bytes_downloaded > START_BYTES:
-                                break
+            async with aclosing(await self._ask(address)) as response, aclosing(self._raw(response)) as raw:
+                # A 203 is a 200 that has been through a proxy.
+                reply = Reply(address, 200 if response.status_code == 203 else response.status_code, response.headers)
+                if reply.status == 206:
+                    return await _part(self._request, reply, raw)
+                if reply.status == 200:
+                    async with aclosing(_decoded(response, raw, self._name)) as pieces:
+                        return await _all(self._request, reply, pieces)
+                if _length(reply) <= START_BYTES:
+                    async for _ in raw:  # Reading a short body keeps the connection.
+                        if response.num_bytes_downloaded > START_BYTES:
+                            break
             if not response.has_redirect_location:
-                return self._without_body(request.address, reply)
+                return self._without_body(reply)
             address = address.redirected(response.headers["location"])
-        raise NetworkError(f"{request.address}: it redirects over {_REDIRECTS} times")
+        raise NetworkError(f"{self._name}: it redirects over {_REDIRECTS} times")
 
-    def _without_body(self, name: Address, reply: Reply) -> Reply:
+    async def _ask(self, address: Address) -> httpx2.Response:
+        span, validator = self._request.span, self._request.validator
+        headers = {"user-agent": "world-streamer", "accept": "*/*", **dict(address.headers)}
+        headers["accept-encoding"] = "identity" if span else codings.ACCEPTED
+        if span:
+            headers["range"] = f"bytes={span[0]}-{span[1] - 1}"
+        if validator and validator.fingerprint == address.fingerprint():
+            headers[validator.header] = validator.value
+        route = self._routes.to(address)
+        self._via, begun = route.via, trio.current_time()
+        self._patience.deadline = begun + self._wait_s
+        response = await route.transport.handle_async_request(
+            httpx2.Request("GET", address.with_secrets(), headers=headers)
+        )
+        self._waited_s = max(self._waited_s, trio.current_time() - begun)
+        return response
+
+    async def _raw(self, response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+        """A body may take any time, as long as it neither stops nor trickles."""
+        timeout_s = self._wait_s = self._origins.timeout_s
+        self._patience.relative_deadline = timeout_s
+        earned = trio.current_time() + 3 * timeout_s
+        async with aclosing(response.aiter_raw()) as stream:
+            async for piece in stream:
+                yield piece
+                now = trio.current_time()
+                earned = min(earned + len(piece) / _SLOWEST_BYTES_PER_S, now + 3 * timeout_s)
+                self._patience.deadline = min(earned, now + timeout_s)
+
+    def _without_body(self, reply: Reply) -> Reply:
         if reply.status in (304, 404, 410, 416):
             return replace(reply, status=404) if reply.status == 410 else reply
-        error = NetworkError(
-            f"{name}: the server answered {reply.status} {httpx2.codes.get_reason_phrase(reply.status)}"
-        )
+        if reply.status == 403:
+            raise messages.forbidden_error(self._name)
+        phrase = httpx2.codes.get_reason_phrase(reply.status)
+        error: StreamerError = NetworkError(f"{self._name}: the server answered {reply.status} {phrase}{self._via}")
         if reply.status < 500 and reply.status not in (408, 425, 429):
             raise error
-        if wait_s := _seconds(reply.headers.get("retry-after", "")):
-            self._not_before[name.origin] = time.monotonic() + min(wait_s, _LONGEST_BAN_S)
+        if wait_s := _retry_after_s(reply.headers):
+            self._origins.asked_to_wait(self._request, wait_s)
         raise passing(error)
 
 
-async def _pieces(
-    response: httpx2.Response, name: Address, patience: trio.CancelScope, timeout_s: float
-) -> AsyncGenerator[bytes, None]:
-    size_bytes = 0
-    stream = response.aiter_bytes() if response.status_code == 200 else response.aiter_raw()
-    async with aclosing(stream):
-        async for piece in stream:
+async def _decoded(response: httpx2.Response, raw: AsyncIterator[bytes], name: Address) -> AsyncGenerator[bytes, None]:
+    decoder, size_bytes = codings.Decoder(response.headers, name), 0
+    async for encoded in raw:
+        for piece in decoder.decode(encoded):
             size_bytes += len(piece)
             if size_bytes > max(limits.ZIP_BOMB_BYTES, limits.ZIP_BOMB_RATIO * response.num_bytes_downloaded):
                 raise LimitError(f"{name} expands over {limits.ZIP_BOMB_RATIO} times, like a zip bomb")
-            earned = patience.deadline + len(piece) / _SLOWEST_BYTES_PER_S
-            patience.deadline = min(earned, trio.current_time() + 3 * timeout_s)
             yield piece
+    decoder.finish()
 
 
 async def _part(request: Request, reply: Reply, pieces: AsyncIterator[bytes]) -> Reply:
-    if request.span and _is_encoded(reply.headers):
+    if request.span and codings.applied(reply.headers):
         # Hosts disagree on whether that is a slice of the gzip or the gzip of a slice. Treat it as having no ranges.
         return replace(reply, status=200)
     stated = _CONTENT_RANGE.fullmatch(reply.headers.get("content-range", ""))
@@ -127,40 +154,45 @@ async def _part(request: Request, reply: Reply, pieces: AsyncIterator[bytes]) ->
 
 async def _all(request: Request, reply: Reply, pieces: AsyncIterator[bytes]) -> Reply:
     name, body = str(request.address), bytearray()
-    limit_bytes = limits.WHOLE_PACK_BYTES if request.wants_whole else limits.DOWNLOAD_BYTES
-    check_bytes(name, _number(reply.headers.get("content-length", "")), limit_bytes)
+    if not request.wants_whole:
+        check_bytes(name, _length(reply), request.limit_bytes)
     async for piece in pieces:
         body += piece
-        check_bytes(name, len(body), limit_bytes)
+        check_bytes(name, len(body), request.limit_bytes)
         if request.wants_whole and len(body) >= START_BYTES:
             break
     reply = replace(reply, body=bytes(body))
-    if not (request.wants_whole and request.wants_whole(reply.body)):
+    if not (request.wants_whole and request.wants_whole(reply)):
         return reply
+    check_bytes(name, _length(reply), limits.WHOLE_PACK_BYTES)
     with ExitStack() as on_error, os_errors(f"a temporary file for {name}"):
         whole = on_error.enter_context(tempfile.TemporaryFile())
         whole.write(body)
         async for piece in pieces:
             whole.write(piece)
-            check_bytes(name, whole.tell(), limit_bytes)
+            check_bytes(name, whole.tell(), limits.WHOLE_PACK_BYTES)
         whole.flush()
         on_error.pop_all()
     return replace(reply, whole=whole)
 
 
-def _is_encoded(headers: Mapping[str, str]) -> bool:
-    return headers.get("content-encoding", "identity").lower() != "identity"
+def _length(reply: Reply) -> int:
+    return messages.number(reply.headers.get("content-length", "")) or 0
 
 
-def _number(text: str) -> int:
-    return int(text[:20]) if text.isascii() and text.isdigit() else 0
+def _retry_after_s(headers: Mapping[str, str]) -> float:
+    """It is a number of seconds, or a date by the server's clock."""
+    if (seconds := messages.number(stated := headers.get("retry-after", ""))) is not None:
+        return seconds
+    then = _time_of(stated)
+    return 0 if then is None else then - (_time_of(headers.get("date", "")) or time.time())
 
 
-def _seconds(retry_after: str) -> float:
-    """It is a number of seconds or a date."""
+def _time_of(date: str) -> float | None:
     with suppress(ValueError, OverflowError):
-        return _number(retry_after) or email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time()
-    return 0
+        if parts := email.utils.parsedate_tz(date):
+            return email.utils.mktime_tz(parts)
+    return None
 
 
 def _root_cause(error: BaseException) -> str:

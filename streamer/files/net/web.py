@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from streamer.errors import NetworkError, StreamerError
 from streamer.files.net.cache import Cache
+from streamer.files.net.keeping import Keeper
 from streamer.files.net.messages import Reply, Request
 from streamer.files.storage import disk
 from streamer.model import checks
@@ -40,6 +41,10 @@ class Web:
 
         return Cache(self._folder or platformdirs.user_cache_path("world-streamer", False), self._limit_bytes)
 
+    @cached_property
+    def keeper(self) -> Keeper:
+        return Keeper(self.cache)
+
     def send(self, requests: Sequence[Request], *, when_idle: bool = False) -> list[Reply | StreamerError]:
         if not requests:
             return []
@@ -48,7 +53,7 @@ class Web:
         with self._lock:
             if self._is_closed:
                 raise NetworkError(f"{requests[0].address}: its VFS is closed")
-            client = self._client = self._client or Client(self._timeout_s)
+            client = self._client = self._client or Client(self.cache, self._timeout_s)
         return client.send(requests, when_idle=when_idle)
 
     def get(self, request: Request) -> Reply:
@@ -62,3 +67,4 @@ class Web:
             client, self._client, self._is_closed = self._client, None, True
         if client is not None:
             client.close()
+            self.keeper.forget()

@@ -10,7 +10,7 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeAlias, TypeVar
@@ -111,6 +111,12 @@ class File:
     def write(self, offset: int, data: Bytes) -> None:
         with os_errors(self.name), self._position_lock:
             system.write(self._descriptor, offset, data)
+
+    def fill(self, pieces: Iterable[Bytes], offset: int = 0) -> None:
+        """Write them one after another."""
+        for piece in pieces:
+            self.write(offset, piece)
+            offset += len(piece)
 
     def truncate(self, size_bytes: int) -> None:
         with os_errors(self.name), self._position_lock:

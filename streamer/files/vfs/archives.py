@@ -4,16 +4,19 @@
 with `.zip` and `.pk3` after `.pak` at each place. Inside an archive the same search starts again.
 """
 
+import os
 import threading
 from collections.abc import Hashable, Iterator
 
 from msgspec import Struct
 
-from streamer.errors import LimitError
+from streamer.errors import LimitError, NotFoundError
 from streamer.files.net.addresses import Address
 from streamer.files.net.web import Web
 from streamer.files.packs.reader import PackReader
+from streamer.files.storage import disk
 from streamer.files.storage.blobs import Blob
+from streamer.files.vfs.folder import Folder
 from streamer.files.vfs.pack_volume import PackVolume
 from streamer.files.vfs.volume import SUFFIXES, Entry, Volume, is_archive
 from streamer.files.vfs.web_volumes import WebFolder, open_url
@@ -63,6 +66,14 @@ class Archives:
         except BaseException:
             blob.close()
             raise
+
+    def open_location(self, source: disk.Location) -> Volume:
+        location = os.path.abspath(disk.checked_location(source))
+        if disk.is_file(location):
+            return self.open(disk.File.open(location))
+        if disk.is_folder(location):
+            return Folder(location)
+        raise NotFoundError(f"{source}: there is no such folder or file")
 
     def open_url(self, web: Web, address: Address) -> Volume:
         return open_url(web, address, self._key, self._name_encoding)

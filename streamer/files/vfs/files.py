@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from streamer.errors import NotFoundError, StreamerError
 from streamer.files.storage.blobs import Blob, read_whole
-from streamer.files.vfs.mounts import VFS, Mount
+from streamer.files.vfs.layers import Layer, Layers
+from streamer.files.vfs.mounts import VFS
 from streamer.files.vfs.volume import Entry, Volume
-from streamer.model import paths
+from streamer.model import limits, paths
 
 
 class Files:
@@ -22,33 +23,44 @@ class Files:
 
     @property
     def name(self) -> str:
-        return self._vfs._describe()
+        return self._layers.describe()
 
-    def mounts(self) -> tuple[Mount, ...]:
+    def mounts(self) -> tuple[Layer, ...]:
         """Topmost first. It is the same tuple until something is mounted or unmounted."""
-        return self._vfs._mounts
+        return self._layers.stack
 
     def is_remote(self) -> bool:
-        return any(mount._volume.is_remote for mount in self._vfs._mounts)
+        return any(mount._volume.is_remote for mount in self.mounts())
 
     def find(self, path: str, *, may_download: bool = True) -> Entry | None:
         """Nothing is known of a loose file on a server until it is downloaded."""
-        return self._vfs._find(path, may_download=may_download)
+        return self._layers.find(path, limits.DOWNLOAD_BYTES if may_download else 0)
 
     def stamp(self, path: str) -> Hashable:
         """Changes when the file does, or comes from somewhere else. Servers are not asked."""
         try:
-            entry = self._vfs._find(path, may_download=False)
+            entry = self._layers.find(path, 0)
         except StreamerError as error:
             return str(error)
         return None if entry is None else (entry.location, entry.stamp)
 
     def prefetch(self, wanted: Iterable[str], *, contents: bool = True) -> None:
         if self.is_remote():
-            self._vfs._prefetch(list(wanted), contents=contents)
+            self._layers.prefetch(list(wanted), contents=contents)
 
     def read(self, path: str, limit_bytes: int) -> bytes:
-        return read_whole(self.open(self.find(path) or self._vfs._missing(path)), limit_bytes)
+        layers = self._layers
+        return read_whole(self.open(layers.find(path, limit_bytes) or layers.missing(path)), limit_bytes)
+
+    def refusal(self, path: str) -> StreamerError | None:
+        """For a file that is needed and was not found: the error, if a server may only have withheld it."""
+        return self._layers.refusal(path)
+
+    def keep(self, wanted: Iterable[str]) -> None:
+        """Bring files into the cache in idle time. Returns when it has them, and all that was kept or opened before."""
+        for path in wanted:
+            self._layers.keep(path)
+        self._vfs._web.keeper.check()
 
     def open(self, entry: Entry) -> Blob:
         return _Counted(entry, self)
@@ -58,11 +70,15 @@ class Files:
             self.reads += 1
             self.bytes_read += size_bytes
 
+    @property
+    def _layers(self) -> Layers:
+        return self._vfs._layers
+
 
 class MountFiles:
     """One mount's own files. A map is read mount by mount, because a journal or a build speaks only for its own."""
 
-    def __init__(self, files: Files, mount: Mount) -> None:
+    def __init__(self, files: Files, mount: Layer) -> None:
         self.volume: Volume = mount._volume
         self.name = self.volume.name
         self._files = files

@@ -1,26 +1,21 @@
 """The virtual file system: an ordered list of mounts, searched from the last to the first."""
 
 import io
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import BinaryIO, NoReturn, Self, TypeAlias, TypeVar
+from typing import BinaryIO, Self, TypeAlias, TypeVar
 
-from msgspec.structs import replace
-
-from streamer.errors import InvalidInputError, NotFoundError, StreamerError
+from streamer.errors import InvalidInputError, StreamerError
 from streamer.files.net import addresses
 from streamer.files.net.cache import DEFAULT_LIMIT_BYTES
 from streamer.files.net.web import Web
 from streamer.files.packs.reader import Replaced
-from streamer.files.storage import blobs, disk
+from streamer.files.storage import blobs
 from streamer.files.storage.disk import Location
 from streamer.files.vfs.archives import Archives, Place
-from streamer.files.vfs.folder import Folder
+from streamer.files.vfs.layers import Layer, Layers
 from streamer.files.vfs.volume import Entry, Volume
-from streamer.files.vfs.web_volumes import WebFolder
-from streamer.files.vfs.zip_volume import ZipVolume
 from streamer.formats.cipher import checked_key
 from streamer.model import limits, paths
 from streamer.model.paths import PathText
@@ -28,20 +23,17 @@ from streamer.model.paths import PathText
 _T = TypeVar("_T")
 
 
-class Mount:
+class Mount(Layer):
     """One source inside a `VFS`."""
 
     def __init__(self, vfs: "VFS", volume: Volume, at: str, inside: Archives) -> None:
+        super().__init__(volume, at, inside)
         self._vfs = vfs
-        self._volume = volume
-        self._at = at
-        self._archives = inside
-        self._file = self._file_now()
 
     def close(self) -> None:
         """Unmount. Closing twice is harmless."""
         with self._vfs._lock:
-            self._vfs._mounts = tuple(mount for mount in self._vfs._mounts if mount is not self)
+            self._vfs._set_mounts(tuple(mount for mount in self._vfs._mounts if mount is not self))
             self._vfs._unmounts += 1
         self._archives.close()
         self._volume.close()
@@ -55,22 +47,6 @@ class Mount:
     def __repr__(self) -> str:
         return f"<Mount {self._volume.name!r} at {self._at!r}>"
 
-    def _follow_replacement(self) -> None:
-        """A new build takes the place of the file that we hold open. The old one closes with its last reader."""
-        if (now := self._file_now()) != self._file:
-            self._volume, self._file = open_volume(self._volume.name, self._archives), now
-
-    def _file_now(self) -> tuple[int, int] | None:
-        if isinstance(self._volume, Folder) or self._volume.is_remote:
-            return None
-        status = os.stat(self._volume.name)
-        return status.st_ino, status.st_mtime_ns if isinstance(self._volume, ZipVolume) else 0
-
-    def _places(self, path: str, *, as_folder: bool = False) -> Iterator[Place]:
-        inner = paths.below(self._at, path)
-        if inner or (as_folder and inner is not None):
-            yield from self._archives.places(Place(self._volume, inner, self._at), as_folder=as_folder)
-
 
 class VFS:
     """One tree of files over any number of sources. Any thread may call it; calls wait for the disk or the server.
@@ -80,8 +56,7 @@ class VFS:
 
     def __init__(self, *, cache: Location | None = None, cache_limit_bytes: float = DEFAULT_LIMIT_BYTES) -> None:
         self._web = Web(cache, cache_limit_bytes)
-        # Topmost first. Replaced and never changed, so that reads need no lock.
-        self._mounts: tuple[Mount, ...] = ()
+        self._set_mounts(())
         self._unmounts = 0
         self._is_closed = False
         self._lock = threading.Lock()
@@ -106,10 +81,10 @@ class VFS:
         if addresses.is_url(source):
             volume = inside.open_url(self._web, addresses.parse(str(source), headers))
         else:
-            volume = open_volume(source, inside)
+            volume = inside.open_location(source)
         mount = Mount(self, volume, at, inside)
         with self._lock:
-            self._mounts = (mount, *self._mounts)
+            self._set_mounts((mount, *self._mounts))
         return mount
 
     def read(self, path: PathText) -> bytes:
@@ -131,7 +106,7 @@ class VFS:
     def remove(self, path: PathText) -> None:
         """Remove a file from where it now lives. A lower mount's copy then shows."""
         with self._writing():
-            place, _ = self._steadily(lambda: self._locate(paths.clean(path))) or self._missing(path)
+            place, _ = self._steadily(lambda: self._layers.locate(paths.clean(path))) or self._layers.missing(path)
             if not place.volume.is_writable():
                 raise InvalidInputError(f'cannot remove "{path}": {place.volume.name} is read-only')
             place.volume.remove(place.inner)
@@ -142,11 +117,11 @@ class VFS:
             cleaned = paths.clean(path)
         except InvalidInputError:
             return False
-        return self._steadily(lambda: self._exists(cleaned))
+        return self._steadily(lambda: self._layers.exists(cleaned))
 
     def listdir(self, path: PathText = "") -> list[str]:
         """The names in a folder across all mounts and archives, sorted, as they are stored."""
-        return self._steadily(lambda: self._listdir(paths.clean(path)))
+        return self._steadily(lambda: self._layers.listdir(paths.clean(path)))
 
     def which(self, path: PathText) -> str:
         """Where `read` would take the file from."""
@@ -163,6 +138,10 @@ class VFS:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _set_mounts(self, mounts: tuple[Mount, ...]) -> None:
+        """Topmost first. They are replaced and never changed, so that reads need no lock."""
+        self._mounts, self._layers = mounts, Layers(mounts)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -189,58 +168,12 @@ class VFS:
                     mount._follow_replacement()
             yield
 
-    def _exists(self, path: str) -> bool:
-        if not path or self._locate(path) or any(paths.below(path, mount._at) is not None for mount in self._mounts):
-            return True
-        return any(place.volume.has_folder(place.inner) for place in self._places(path, as_folder=True))
-
-    def _listdir(self, folder: str) -> list[str]:
-        listings = [place.listdir() for place in self._places(folder, as_folder=True)]
-        listings += [[rest.partition("/")[0]] for mount in self._mounts if (rest := paths.below(folder, mount._at))]
-        if folder and all(listing is None for listing in listings):
-            raise NotFoundError(f'there is no folder "{folder}" in {self._describe()}')
-        return sorted({paths.fold(name): name for listing in reversed(listings) for name in listing or ()}.values())
-
-    def _places(self, path: str, *, as_folder: bool = False) -> Iterator[Place]:
-        for mount in self._mounts:
-            yield from mount._places(path, as_folder=as_folder)
-
-    def _prefetch(self, wanted: Sequence[str], *, contents: bool) -> None:
-        mounts = self._mounts
-        with suppress(StreamerError):  # Reading will report it.
-            for number, mount in enumerate(mounts, 1):
-                places = {path: place for path in wanted if (place := next(mount._places(path), None))}
-                for volume in {place.volume for place in places.values()}:
-                    volume.prefetch(
-                        [each.inner for each in places.values() if each.volume is volume], contents=contents
-                    )
-                if contents and number < len(mounts):
-                    wanted = [path for path in wanted if not (path in places and places[path].find())]
-
-    def _locate(self, path: str, *, may_download: bool = True) -> tuple[Place, Entry] | None:
-        for place in self._places(path):
-            if not may_download and isinstance(place.volume, WebFolder):
-                continue
-            if (entry := place.find()) is not None:
-                return place, entry
-        return None
-
-    def _find(self, path: str, *, may_download: bool = True) -> Entry | None:
-        """Its path is the stored spelling from the root of the VFS."""
-        if (found := self._locate(path, may_download=may_download)) is None:
-            return None
-        place, entry = found
-        return replace(entry, path=paths.join(place.prefix, entry.path)) if place.prefix else entry
-
     def _require(self, path: PathText) -> Entry:
-        return self._find(paths.clean(path)) or self._missing(path)
-
-    def _missing(self, path: PathText) -> NoReturn:
-        asked = any(isinstance(mount._volume, WebFolder) for mount in self._mounts)
-        raise NotFoundError(f'there is no file "{path}" in {self._describe()}' + " (404)" * asked)
+        layers = self._layers
+        return layers.find(paths.clean(path)) or layers.missing(path)
 
     def _place_to_write(self, path: str) -> Place:
-        found = self._locate(path)
+        found = self._layers.locate(path)
         if found is not None and found[0].volume.is_writable():
             return found[0]
         for mount in self._mounts:
@@ -253,9 +186,6 @@ class VFS:
             if found is not None and found[0] in places:  # It would hide whatever we wrote lower down.
                 break
         raise InvalidInputError(f'cannot write "{path}": it would be read-only; mount a writable folder on top')
-
-    def _describe(self) -> str:
-        return ", ".join(mount._volume.name for mount in reversed(self._mounts)) or "an empty VFS"
 
 
 Source: TypeAlias = Location | Sequence[Location] | VFS
@@ -274,15 +204,6 @@ def mounted(source: Source, cleanup: ExitStack, key: bytes | None = None, web: W
 
 def listed(source: Location | Sequence[Location]) -> Sequence[Location]:
     return source if isinstance(source, Sequence) and not isinstance(source, str | bytes) else [source]
-
-
-def open_volume(source: Location, inside: Archives) -> Volume:
-    location = os.path.abspath(disk.checked_location(source))
-    if disk.is_file(location):
-        return inside.open(disk.File.open(location))
-    if disk.is_folder(location):
-        return Folder(location)
-    raise NotFoundError(f"{source}: there is no such folder or file")
 
 
 def _checked_encoding(name: str | None) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from msgspec import Struct
 
-from streamer.errors import InvalidInputError
+from streamer.errors import InvalidInputError, StreamerError
 from streamer.files.storage.blobs import Blob
 from streamer.model import paths
 
@@ -71,6 +71,13 @@ class Volume(ABC):
 
     def prefetch(self, paths: Sequence[str], *, contents: bool) -> None:  # noqa: B027
         """These are about to be looked up, or with `contents` read. A remote volume gets them in one round trip."""
+
+    def keep(self, path: str) -> None:  # noqa: B027
+        """Bring a remote file into the cache, in the line's idle time."""
+
+    def refusal(self, path: str) -> StreamerError | None:
+        """For a path that `find` has just missed: the error, if the file may be there after all."""
+        return None
 
     def generation(self) -> Hashable:
         """Changes with each commit, for a volume that has commits."""

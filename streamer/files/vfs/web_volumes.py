@@ -4,15 +4,18 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 
-from streamer.errors import DiskError, NetworkError, NotFoundError
+from streamer.errors import NetworkError, NotFoundError, StreamerError
 from streamer.files.net import messages, remote_pack
 from streamer.files.net.addresses import Address
 from streamer.files.net.loose_files import LooseFiles
+from streamer.files.net.messages import Forbidden, Silence
 from streamer.files.net.web import Web
 from streamer.files.storage.blobs import Blob, BytesBlob
 from streamer.files.vfs.pack_volume import PackVolume
 from streamer.files.vfs.volume import Entry, Volume, is_archive
 from streamer.files.vfs.zip_volume import ZipVolume
+from streamer.formats import manifest, segments
+from streamer.model import limits
 
 
 class WebPack(PackVolume):
@@ -25,25 +28,42 @@ class WebPack(PackVolume):
     def prefetch(self, paths: Sequence[str], *, contents: bool) -> None:
         self.reader.prefetch(paths, contents=contents)
 
+    def keep(self, path: str) -> None:
+        if (record := self.reader.find(self.reader.snapshot(), path)) is not None and record.size_bytes:
+            self.remote.keep([*self.reader.table(record), segments.head_of(record, self.reader.cipher, path)])
+
+
+class WebZip(ZipVolume):
+    def __init__(self, web: Web, address: Address, name_encoding: str | None) -> None:
+        self._download = LooseFiles(web, str(address))
+        super().__init__(_downloaded(self._download, address), name_encoding)
+
 
 class WebFolder(Volume):
-    """Files are fetched as spelled, and cannot be listed."""
+    """Files are fetched as spelled, and cannot be listed. A 403 finds nothing; who needs the file asks `refusal`."""
 
     is_remote = True
 
     def __init__(self, web: Web, address: Address, key: bytes | None, name_encoding: str | None) -> None:
         self.name = str(address)
         self._address = address
-        self._files = LooseFiles(web)
+        self._keeper = web.keeper
+        self._files = LooseFiles(web, self.name)
         self._open_archive = partial(_open_archive, web, key=key, name_encoding=name_encoding)
         self._lock = threading.Lock()
         self._archives: dict[str, Volume] = {}
 
-    def find(self, path: str) -> Entry | None:
+    def find(self, path: str, limit_bytes: int = limits.DOWNLOAD_BYTES) -> Entry | None:
         address = self._address.below(path)
-        if (copy := self._files.find(address)) is None:
+        if not (
+            copy := self._files.find(address, limits.MANIFEST_BYTES if path == manifest.PATH else limit_bytes)
+        ).exists:
             return None
         return Entry(path, str(address), copy.size_bytes, copy.size_bytes, copy.digest, partial(self._open, address))
+
+    def refusal(self, path: str) -> StreamerError | None:
+        address = self._address.below(path)
+        return messages.forbidden_error(address) if self._files.is_forbidden(address) else None
 
     def listdir(self, path: str) -> list[str] | None:
         return None
@@ -53,24 +73,24 @@ class WebFolder(Volume):
             self._files.refresh(list(map(self._address.below, paths)))
 
     def keep(self, path: str) -> None:
-        """Bring a file into the cache, in the line's idle time."""
-        for error in self._files.refresh([address := self._address.below(path)], when_idle=True):
-            raise error
-        if not self._files.is_kept(address):
-            raise DiskError(f"{address} cannot be kept: the cache is full or read-only")
+        self._files.keep(self._address.below(path))
+        self._keeper.check()
+        if refusal := self.refusal(path):
+            raise refusal
 
     def archive(self, path: str) -> Volume | None:
         with self._lock:
             if path not in self._archives:
                 try:
                     self._archives[path] = self._open_archive(self._address.below(path))
-                except NotFoundError:
+                except (NotFoundError, Forbidden):
                     return None
             return self._archives[path]
 
     def close(self) -> None:
         for volume in list(self._archives.values()):
             volume.close()
+        self._keeper.remove(self._files)
 
     def _open(self, address: Address) -> Blob:
         return _downloaded(self._files, address)
@@ -84,8 +104,10 @@ def open_url(web: Web, address: Address, key: bytes | None, name_encoding: str |
         try:
             return WebPack(web, address, key)
         except remote_pack.NotAPack as other:
-            if other.reply.body.startswith(b"PK\3\4"):
-                return ZipVolume(_downloaded(LooseFiles(web), address), name_encoding)
+            if other.start.startswith(remote_pack.ZIP_START):
+                return WebZip(web, address, name_encoding)
+        except Silence:
+            raise
         except NetworkError:
             pass  # Hosts refuse to list folders in many ways. If the fault is real, the first file will report it.
     return WebFolder(web, address, key, name_encoding)
@@ -96,14 +118,16 @@ def _open_archive(web: Web, address: Address, key: bytes | None, name_encoding: 
         if address.path.lower().endswith(".pak"):
             return WebPack(web, address, key)
     except remote_pack.NotAPack as other:
-        if other.reply.status == 404:
-            raise NotFoundError(f"{address}: the server answered 404: there is no such file") from None
-        if messages.is_web_page(other.reply):
-            raise messages.web_page_error(address) from None
-    return ZipVolume(_downloaded(LooseFiles(web), address), name_encoding)
+        if other.status == 404:
+            raise _not_found(address) from None
+    return WebZip(web, address, name_encoding)
 
 
 def _downloaded(files: LooseFiles, address: Address) -> Blob:
     if (data := files.read(address)) is None:
-        raise NotFoundError(f"{address}: the server answered 404: there is no such file")
+        raise messages.forbidden_error(address) if files.is_forbidden(address) else _not_found(address)
     return BytesBlob(str(address), data)
+
+
+def _not_found(address: Address) -> NotFoundError:
+    return NotFoundError(f"{address}: the server answered 404: there is no such file")
