@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from streamer.errors import InvalidInputError, LimitError
+from streamer.formats import lfs
 from streamer.model import limits
 
 
@@ -13,18 +14,24 @@ class Repeating(dict[str, Any]):
     repeated: str
 
 
-def parse(data: bytes, name: str) -> Any:
+def decode(data: bytes, name: str) -> str:
     """UTF-8 or UTF-16, with or without a byte-order mark."""
     try:
-        # The standard parser, because it gives lines and columns and shows repeated keys. Its calls to the hook
-        # also let the game's thread run while a large file is parsed.
-        return json.loads(data, object_pairs_hook=_object)
-    except json.JSONDecodeError as error:
-        raise InvalidInputError(f"{name}: line {error.lineno}, column {error.colno}: {_cause(error)}") from None
+        return data.decode(json.detect_encoding(data), "surrogatepass")
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(error.encoding, "replace").removeprefix("\ufeff").split("\n")
         place = f"line {len(before)}, column {len(before[-1]) + 1}"
         raise InvalidInputError(f"{name}: {place}: the text is not UTF-8 or UTF-16; save it as UTF-8") from None
+
+
+def parse(data: bytes | str, name: str) -> Any:
+    text = data if isinstance(data, str) else decode(lfs.checked(data, name), name)
+    try:
+        # The standard parser, because it gives lines and columns and shows repeated keys. Its calls to the hook
+        # also let the game's thread run while a large file is parsed.
+        return json.loads(text, object_pairs_hook=_object)
+    except json.JSONDecodeError as error:
+        raise InvalidInputError(f"{name}: line {error.lineno}, column {error.colno}: {_cause(error)}") from None
     except RecursionError:
         raise LimitError(f"{name}: the nesting is deeper than the limit of {limits.NESTING} levels") from None
     except ValueError as error:

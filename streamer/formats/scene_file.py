@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from streamer.errors import InvalidInputError, LimitError
-from streamer.formats import json_text
+from streamer.formats import json_census, json_text
 from streamer.model import checks, limits, paths, transforms
 from streamer.model.transforms import Box, Quaternion, Transform, Vector
 
@@ -34,9 +34,9 @@ class Spec(Struct, frozen=True, gc=False):
     place: str
 
 
-def parse(data: bytes, file: str) -> list[Spec]:
-    """Every node of the file, each after its parent."""
-    document = json_text.parse(data, file)
+def parse(data: bytes, file: str, nodes_elsewhere: int = 0) -> list[Spec]:
+    """Every node of the file, each after its parent. Those in the scene's other files count towards the limit."""
+    document = _document(data, file, nodes_elsewhere)
     try:
         top = _top_level(document)
     except ValueError as error:
@@ -56,6 +56,17 @@ def check_names(specs: list[Spec]) -> None:
             raise InvalidInputError(f'{first.file}: the Name "{spec.name}" is used at {first.place} and at {other}')
 
 
+def _document(data: bytes, file: str, nodes_elsewhere: int) -> Any:
+    text = json_text.decode(data, file)
+    if json_census.has_more_items(text, "assetlist", limits.SCENE_NODES - nodes_elsewhere):
+        raise _too_many(file)
+    return json_text.parse(text, file)
+
+
+def _too_many(file: str) -> LimitError:
+    return LimitError(f"{file}: the scene has more nodes than the limit of {limits.SCENE_NODES:,}")
+
+
 def _top_level(document: Any) -> list[Any]:
     if not isinstance(document, dict):
         raise ValueError(f'a scene is an object such as {{"AssetList": [...]}}, found {_show(document)}')
@@ -70,7 +81,7 @@ def _add_nodes(specs: list[Spec], listed: list[Any], parent: int, file: str) -> 
     if depth > limits.NESTING:
         raise LimitError(f'{file}: node "{specs[parent].name}": nesting is past the limit of {limits.NESTING} levels')
     if len(specs) + len(listed) > limits.SCENE_NODES:
-        raise LimitError(f"{file}: there are more nodes than the limit of {limits.SCENE_NODES:,}")
+        raise _too_many(file)
     for number, written in enumerate(listed):
         if written is None:
             continue

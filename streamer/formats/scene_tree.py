@@ -11,7 +11,9 @@ from streamer.errors import InvalidInputError, LimitError, StreamerError, detach
 from streamer.formats import scene_file
 from streamer.formats.scene_file import Spec
 from streamer.model import limits, paths, transforms
+from streamer.model.channels import check_bytes
 from streamer.model.node_table import NUMBERS, NodeTable
+from streamer.model.transforms import Frame
 
 _NO_BOUNDS = (math.nan,) * 6
 
@@ -47,7 +49,7 @@ def load(path: str, read: Callable[[str], bytes]) -> SceneTree:
     specs = root.specs
     if root.nodes > len(specs):
         specs = []
-        loader.expand(root, -1, specs)
+        loader.expand(root, -1, (), specs)
         scene_file.check_names(specs)
     return SceneTree(table_of(specs), [file.path for file in loader.files.values()], loader.errors)
 
@@ -75,6 +77,7 @@ class _Loader:
         self._read = read
         self.files: dict[str, _File] = {}
         self.errors: list[StreamerError] = []
+        self._nodes_parsed = self._bytes_read = 0
 
     def load(self, path: str, including: list[str]) -> _File:
         chain = [*including, path]
@@ -91,23 +94,28 @@ class _Loader:
                     file.nodes += inner.nodes
                     file.size_bytes += inner.size_bytes + inner.nodes * len(spec.name)
                     file.depth = max(file.depth, spec.depth + inner.depth)
+                    _check_totals(file, chain[0])
             _check_totals(file, chain[0])
         return file
 
-    def expand(self, file: _File, holder: int, placed: list[Spec]) -> None:
-        """Append a file's nodes under `placed[holder]`, or at the top if that is -1."""
+    def expand(self, file: _File, holder: int, frame: Frame, placed: list[Spec]) -> None:
+        """Append a file's nodes under `placed[holder]`, whose frame is given, or at the top if that is -1."""
         rows: list[int] = []
         for spec in file.specs:
             parent = rows[spec.parent] if spec.parent >= 0 else holder
             rows.append(len(placed))
-            placed.append(replace(spec, parent=parent) if holder < 0 else _inside(placed[holder], spec, parent))
+            placed.append(replace(spec, parent=parent) if holder < 0 else _inside(placed[holder], frame, spec, parent))
             if spec.is_include and spec.source:
-                self.expand(self.files[paths.fold(spec.source)], rows[-1], placed)
+                inner = transforms.frame_inside(frame, spec.transform)
+                self.expand(self.files[paths.fold(spec.source)], rows[-1], inner, placed)
 
     def _parse(self, path: str, including: list[str]) -> _File:
         try:
             data = self._read(path)
-            specs = scene_file.parse(data, path)
+            self._bytes_read += len(data)  # Broken files too, which add nothing to the totals.
+            check_bytes(f"{path}, with the scene's other files,", self._bytes_read, limits.EXPANDED_SCENE_BYTES)
+            specs = scene_file.parse(data, path, self._nodes_parsed)
+            self._nodes_parsed += len(specs)
         except StreamerError as error:
             if not including or is_passing(error) or isinstance(error, LimitError):
                 raise
@@ -127,16 +135,17 @@ def _check_totals(file: _File, root: str) -> None:
             raise LimitError(f"{root}: with its includes, {file.path} has {total:,} {unit}; the limit is {limit:,}")
 
 
-def _inside(holder: Spec, spec: Spec, parent: int) -> Spec:
+def _inside(holder: Spec, frame: Frame, spec: Spec, parent: int) -> Spec:
     name = f"{holder.name}/{spec.name}"
-    transform = transforms.combine(holder.transform, spec.transform)
+    transform = transforms.place(frame, spec.transform)
     if not all(abs(number) <= limits.COORDINATE_M for number in (*transform.position, *transform.scale)):
         raise LimitError(f'{spec.file}: node "{name}": its Position or Scale comes to over {limits.COORDINATE_M:g}')
+    is_turned_alike = transform.quaternion == spec.transform.quaternion
     return replace(
         spec,
         name=name,
         parent=parent,
         transform=transform,
-        rotation=transforms.to_euler(transform.quaternion) if any(holder.rotation) else spec.rotation,
-        bounds=spec.bounds and transforms.apply_to_box(holder.transform, spec.bounds),
+        rotation=spec.rotation if is_turned_alike else transforms.to_euler(transform.quaternion),
+        bounds=spec.bounds and transforms.place_box(frame, spec.bounds),
     )

@@ -3,14 +3,18 @@
 import math
 from typing import Literal, TypeAlias
 
+import numpy as np
 from msgspec import Struct
 
 from streamer.errors import InvalidInputError
+from streamer.model.grid import Array
 
 Vector: TypeAlias = tuple[float, float, float]
 Quaternion: TypeAlias = tuple[float, float, float, float]
 Box: TypeAlias = tuple[float, float, float, float, float, float]
 Axes: TypeAlias = Literal["unity", "gltf", "panda3d"]
+
+_AXES = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 
 
 class Transform(Struct, frozen=True, gc=False):
@@ -19,6 +23,10 @@ class Transform(Struct, frozen=True, gc=False):
     position: Vector
     quaternion: Quaternion
     scale: Vector
+
+
+Frame: TypeAlias = tuple[Transform, ...]
+"""A matrix as the product of at most two transforms, which keeps its shear. The second only turns and mirrors."""
 
 
 def from_euler(degrees: Vector) -> Quaternion:
@@ -49,27 +57,64 @@ def apply(transform: Transform, point: Vector) -> Vector:
 
 
 def apply_to_box(transform: Transform, box: Box) -> Box:
-    """The smallest upright box around a transformed one."""
-    corners = [apply(transform, (x, y, z)) for x in box[0::3] for y in box[1::3] for z in box[2::3]]
-    xs, ys, zs = zip(*corners, strict=True)
-    return min(xs), min(ys), min(zs), max(xs), max(ys), max(zs)
+    return place_box((transform,), box)
 
 
 def combine(outer: Transform, inner: Transform) -> Transform:
-    """`inner`, placed relative to `outer`. Scales multiply axis by axis, so nothing is ever sheared."""
-    (ax, ay, az), (bx, by, bz) = outer.scale, inner.scale
-    quaternion = _multiply(outer.quaternion, inner.quaternion)
-    return Transform(apply(outer, inner.position), quaternion, (ax * bx, ay * by, az * bz))
+    """`inner`, placed relative to `outer`: the product of their matrices.
+
+    An uneven scale that is not along `inner`'s axes shears it, which a `Transform` cannot say. The shear is then left
+    out: the position is exact, `inner` is turned as if the scale were even, and each of its axes is stretched by as
+    much as the product stretches along that axis.
+    """
+    turn = _mirrored(inner.quaternion, outer.scale)
+    (ax, ay, az), (bx, by, bz) = _along_axes(outer.scale, turn), inner.scale
+    return Transform(apply(outer, inner.position), _multiply(outer.quaternion, turn), (ax * bx, ay * by, az * bz))
 
 
 def relative(outer: Transform, placed: Transform) -> Transform:
     """The `inner` for which `combine(outer, inner)` is `placed`."""
-    x, y, z, w = outer.quaternion
-    undo = (-x, -y, -z, w)
+    undo = _inverse(outer.quaternion)
     (ox, oy, oz), (px, py, pz) = outer.position, placed.position
-    offset = _rotate(undo, (px - ox, py - oy, pz - oz))
-    quaternion = _multiply(undo, placed.quaternion)
-    return Transform(_divide(offset, outer.scale), quaternion, _divide(placed.scale, outer.scale))
+    offset, turn = _rotate(undo, (px - ox, py - oy, pz - oz)), _multiply(undo, placed.quaternion)
+    scale = _divide(placed.scale, _along_axes(outer.scale, turn))
+    return Transform(_divide(offset, outer.scale), _mirrored(turn, outer.scale), scale)
+
+
+def frame_inside(frame: Frame, transform: Transform) -> Frame:
+    """The frame of what is placed relative to `transform`, which itself stands in `frame`."""
+    if not frame:
+        return (transform,)
+    outer, inner = frame[0], place(frame[1:], transform)
+    placed = combine(outer, inner)
+    if _is_even(outer.scale):
+        return (placed,)
+    product = _matrix(outer.quaternion) * outer.scale @ (_matrix(inner.quaternion) * inner.scale)
+    if np.abs(product - _matrix(placed.quaternion) * placed.scale).max() <= 1e-12 * np.abs(product).max():
+        return (placed,)
+    # Any matrix is a turn, a stretch and another turn. The mirroring is taken out first, so that it keeps its axes.
+    signs = _signs(placed.scale)
+    left, stretch, right = np.linalg.svd(product * signs)
+    left[:, 2] *= np.linalg.det(left)
+    right[2] *= np.linalg.det(right)
+    return Transform(placed.position, _quaternion(left), tuple(stretch.tolist())), Transform(
+        (0, 0, 0), _quaternion(right), signs
+    )
+
+
+def place(frame: Frame, transform: Transform) -> Transform:
+    for outer in reversed(frame):
+        transform = combine(outer, transform)
+    return transform
+
+
+def place_box(frame: Frame, box: Box) -> Box:
+    """The smallest upright box around a transformed one."""
+    corners = [(x, y, z) for x in box[0::3] for y in box[1::3] for z in box[2::3]]
+    for outer in reversed(frame):
+        corners = [apply(outer, corner) for corner in corners]
+    xs, ys, zs = zip(*corners, strict=True)
+    return min(xs), min(ys), min(zs), max(xs), max(ys), max(zs)
 
 
 def in_axes(transform: Transform, axes: Axes) -> Transform:
@@ -86,6 +131,53 @@ def in_axes(transform: Transform, axes: Axes) -> Transform:
 
 def _degrees(radians: float) -> float:
     return round(math.remainder(math.degrees(radians), 360), 10) + 0.0
+
+
+def _signs(scale: Vector) -> Vector:
+    return math.copysign(1, scale[0]), math.copysign(1, scale[1]), math.copysign(1, scale[2])
+
+
+def _is_even(scale: Vector) -> bool:
+    return abs(scale[0]) == abs(scale[1]) == abs(scale[2])
+
+
+def _mirrored(quaternion: Quaternion, scale: Vector) -> Quaternion:
+    """A turn as it looks in the mirrors that a scale's negative numbers are."""
+    if min(scale) > 0:
+        return quaternion
+    (x, y, z, w), (sx, sy, sz) = quaternion, _signs(scale)
+    return x * sy * sz, y * sx * sz, z * sx * sy, w
+
+
+def _along_axes(scale: Vector, turn: Quaternion) -> Vector:
+    """How much a scale stretches along each of the turned axes. The signs stay where they are."""
+    if _is_even(scale):
+        return scale
+    (sx, sy, sz), axes = map(abs, scale), (_rotate(turn, axis) for axis in _AXES)
+    a, b, c = (sx * x * x + sy * y * y + sz * z * z for x, y, z in axes)
+    return math.copysign(a, scale[0]), math.copysign(b, scale[1]), math.copysign(c, scale[2])
+
+
+def _matrix(quaternion: Quaternion) -> Array:
+    return np.array([_rotate(quaternion, axis) for axis in _AXES]).T
+
+
+def _quaternion(matrix: Array) -> Quaternion:
+    """Each row of the table is the answer times one of its own components, so the longest row is the most exact."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = matrix.tolist()
+    rows = (
+        (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
+        (xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
+        (xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
+        (zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
+    )
+    length, (x, y, z, w) = max((math.hypot(*row), row) for row in rows)
+    return x / length, y / length, z / length, w / length
+
+
+def _inverse(quaternion: Quaternion) -> Quaternion:
+    x, y, z, w = quaternion
+    return -x, -y, -z, w
 
 
 def _multiply(a: Quaternion, b: Quaternion) -> Quaternion:

@@ -1,14 +1,18 @@
 import json
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 from pytest import approx
 
 import streamer
 from streamer import InvalidInputError, LimitError, NodeKey
-from streamer.formats import scene_pages, scene_tree
+from streamer.formats import json_census, scene_pages, scene_tree
+from streamer.model import limits
 from tests.worlds import node, scene_of, write_files
 
 HALF = math.sqrt(0.5)
@@ -58,6 +62,27 @@ def test_an_included_scene_is_placed_relative_to_its_node(load):
     assert bed.bounds == approx((100, -2, -2, 108, 2, 2))
     assert [nodes[name].parent.name for name in ("A/room/cat", "A/room/bed", "sign")] == ["A/room/bed", "A/room", "A"]
     assert nodes["sign"].position == (7, 0, 7)
+
+
+def test_a_mirrored_or_stretched_include_turns_and_stretches_its_nodes_as_matrices_would(load):
+    room = scene_of(node("bed", 1, 0, Rotation=[0, 30, 0]), node("desk", 0, 1, Rotation=[0, 90, 0]))
+    wings = [node(name, 0, 0, "room", Type=1, Scale=[x, 1, 1]) for name, x in (("mirrored", -1), ("long", 3))]
+    nodes, _ = load(scene_of(*wings), room=room)
+    bed, desk = nodes["mirrored/bed"], nodes["long/desk"]
+    assert bed.position + bed.rotation + bed.scale == approx((-1, 0, 0, 0, -30, 0, -1, 1, 1))
+    assert desk.position + desk.rotation + desk.scale == approx((0, 0, 1, 0, 90, 0, 1, 1, 3))
+    for each, (x, z, half_turn) in {"bed": (1, 0, math.pi / 12), "desk": (0, 1, math.pi / 4)}.items():
+        for local in (nodes[f"{wing}/{each}"].transform(local=True) for wing in ("mirrored", "long")):
+            own = (x, 0, z, 0, math.sin(half_turn), 0, math.cos(half_turn), 1, 1, 1)
+            assert local.position + local.quaternion + local.scale == approx(own)
+
+
+def test_shear_that_a_deeper_include_undoes_leaves_no_trace(load):
+    room = scene_of(node("bed", 0, math.sqrt(2), Rotation=[0, -45, 0], Bounds=[0, 2, 0]))
+    house = scene_of(node("room", 0, 0, "room", Type=1, Rotation=[0, 45, 0]))
+    bed = load(scene_of(node("A", 0, 0, "house", Type=1, Scale=[3, 1, 1])), house=house, room=room)[0]["A/room/bed"]
+    assert bed.position + bed.rotation + bed.scale == approx((3, 0, 1, 0, 0, 0, 3, 1, 1))
+    assert bed.bounds == approx((3, -1, 1, 3, 1, 1))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
@@ -151,6 +176,40 @@ def test_a_billion_included_nodes_are_refused_without_being_made(load):
 def test_deep_nesting_is_refused(load, scene):
     _, (error,) = load(scene)
     assert isinstance(error, LimitError) and "nesting" in str(error)
+
+
+def test_too_many_nodes_are_refused_before_any_is_parsed():
+    text = '{"AssetList": [{"assetLIST": [' + "{}," * 2_000_000 + "this is not JSON"
+    with pytest.raises(LimitError, match="2,000,000"):
+        scene_tree.load("s", lambda path: text.encode("utf-16"))
+
+
+def test_an_include_that_would_pass_the_node_limit_is_not_parsed(monkeypatch):
+    monkeypatch.setattr(limits, "SCENE_NODES", 3)
+    files = {"s": json.dumps(scene_of(node("a"), node("b", Type=1, Source="t"))), "t": '{"AssetList": [{}, {} no'}
+    with pytest.raises(LimitError, match="nodes"):
+        scene_tree.load("s", lambda path: files[path].encode())
+
+
+TRAPS = st.sampled_from(["AssetList", " assetlist", "x", '"AssetList', "\\", '\\"', "],[", "é😀", '"AssetList": [1'])
+
+
+@settings(max_examples=40)
+@given(
+    st.recursive(TRAPS, lambda inner: st.lists(inner) | st.dictionaries(TRAPS, inner), max_leaves=12),
+    st.integers(1, 40),
+)
+@example({"AssetList": [{"x": [1, 2], "AssetList": ["\\", "],[", []]}, {"AssetList": []}], '"AssetList': [1, 2]}, 3)
+def test_nodes_are_counted_as_the_parser_would_count_them(document, piece):
+    def count(value, key=""):
+        if isinstance(value, list):
+            return len(value) * (key.strip().lower() == "assetlist") + sum(map(count, value))
+        return sum(map(count, value.values(), value)) if isinstance(value, dict) else 0
+
+    text, items = json.dumps(document, ensure_ascii=False), count(document)
+    with mock.patch.object(json_census, "_PIECE_CHARACTERS", piece):
+        assert not json_census.has_more_items(text, "assetlist", items)
+        assert not items or json_census.has_more_items(text, "assetlist", items - 1)
 
 
 def test_a_huge_file_is_refused_without_being_read(play, tmp_path):
