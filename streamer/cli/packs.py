@@ -9,14 +9,14 @@ from typing import Annotated
 import typer
 
 from streamer.cli import options
-from streamer.errors import InvalidInputError, NotFoundError
+from streamer.errors import InvalidInputError
 from streamer.files.packs import compaction, patches, writer
 from streamer.files.packs.reader import PackReader
-from streamer.files.storage import blobs, disk
+from streamer.files.storage import disk
+from streamer.files.vfs import packing
 from streamer.files.vfs.archives import Archives
-from streamer.files.vfs.folder import Folder
 from streamer.files.vfs.volume import Volume
-from streamer.model import checks, paths
+from streamer.model import checks
 from streamer.tools import terminal
 
 app = typer.Typer(help="Make, read, patch and compact packs.", no_args_is_help=True)
@@ -29,14 +29,11 @@ _Patch = Annotated[Path, typer.Argument(help="The patch.")]
 @app.command()
 def create(folder: _Folder, pack: _Pack, key_file: options.KeyFile = None) -> None:
     """Put every file of a folder into a new pack, as it is."""
-    if not disk.is_folder(folder):
-        raise NotFoundError(f"{folder}: there is no such folder")
-    entries = [entry for entry in Folder(folder).walk() if Path(entry.location).resolve() != pack.resolve()]
-    with terminal.progress("Packing") as report, writer.replacing(pack, options.key_in(key_file)) as changes:
-        for number, entry in enumerate(entries, 1):
-            changes.write_pieces(entry.path, blobs.pieces_of(entry.open()))
-            report(number / len(entries), entry.path)
-    terminal.say(f"Packed {len(entries):,} files into {pack}: {terminal.size(pack.stat().st_size)}.")
+    with terminal.progress("Packing") as report:
+        count, warnings = packing.create(folder, pack, options.key_in(key_file), report)
+    for warning in warnings:
+        terminal.warn(warning)
+    terminal.say(f"Packed {count:,} files into {pack}: {terminal.size(pack.stat().st_size)}.")
 
 
 @app.command("list")
@@ -51,21 +48,8 @@ def list_files(pack: _Pack, key_file: options.KeyFile = None) -> None:
 def extract(pack: _Pack, folder: _Folder, key_file: options.KeyFile = None) -> None:
     """Write the files of a pack or zip into a folder, and never outside it."""
     with _volume(pack, key_file) as volume, terminal.progress("Extracting") as report:
-        entries = list(volume.walk())
-        disk.make_folder(folder)
-        target = Folder(folder)
-        # All places first: a fresh listing after each new file would make this quadratic.
-        locations = [target.locate(entry.path) for entry in entries]
-        spellings: dict[str, Path] = {}
-        for number, (entry, location) in enumerate(zip(entries, locations, strict=True), 1):
-            parent = _make_folders(Path(target.name), location.parent, spellings)
-            with disk.replacing(parent / location.name, durably=False) as file:
-                offset = 0
-                for piece in blobs.pieces_of(entry.open()):
-                    file.write(offset, piece)
-                    offset += len(piece)
-            report(number / len(entries), entry.path)
-    terminal.say(f"Extracted {len(entries):,} files into {folder}.")
+        count = packing.extract(volume, folder, report)
+    terminal.say(f"Extracted {count:,} files into {folder}.")
 
 
 @app.command()
@@ -120,15 +104,6 @@ def apply(pack: _Pack, patch: _Patch, key_file: options.KeyFile = None) -> None:
 @contextmanager
 def _volume(pack: Path, key_file: Path | None) -> Iterator[Volume]:
     with closing(Archives(options.key_in(key_file), None).open_location(pack)) as volume:
+        for warning in volume.left_out:
+            terminal.warn(warning)
         yield volume
-
-
-def _make_folders(root: Path, folder: Path, spellings: dict[str, Path]) -> Path:
-    """Make `folder` below `root`. A pack may hold "Data/a" and "data/b", which on disk must share a folder."""
-    made = root
-    for name in folder.relative_to(root).parts:
-        if (folded := paths.fold(str(made / name))) not in spellings:
-            spellings[folded] = made / name
-            disk.make_folder(made / name)
-        made = spellings[folded]
-    return made

@@ -1,6 +1,5 @@
 """`streamer build` and `streamer verify`."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +7,8 @@ import typer
 
 from streamer.cli import options
 from streamer.errors import CorruptDataError
-from streamer.files.vfs import mounts
-from streamer.files.vfs.files import Files
 from streamer.maps.build import build_pack
-from streamer.maps.verify import Verifier
+from streamer.maps.verify import verify_source
 from streamer.tools import terminal
 
 
@@ -30,14 +27,12 @@ def build(
 
 def verify(source: options.Source, key_file: options.KeyFile = None) -> None:
     """Read all of a world, pack or zip, and name whatever is damaged."""
-    with ExitStack() as cleanup, terminal.progress("Verifying") as on_progress:
-        files = Files(mounts.mounted(source, cleanup, options.key_in(key_file)))
-        (mount,), name = files.mounts(), files.name
-        report = Verifier(files, mount._archives).run(mount._volume, on_progress)
+    with terminal.progress("Verifying") as on_progress:
+        report = verify_source(source, options.key_in(key_file), on_progress)
     for warning in report.warnings:
         terminal.warn(warning)
     for damage in report.damage:
         terminal.complain(damage)
     if report.damage:
-        raise CorruptDataError(f"{name}: {len(report.damage)} of its items cannot be read")
-    terminal.say(f"{name} is sound: {report.checked:,} items checked.")
+        raise CorruptDataError(f"{report.name}: {len(report.damage)} of its items cannot be read")
+    terminal.say(f"{report.name} is sound: {report.checked:,} items checked.")

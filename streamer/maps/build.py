@@ -6,23 +6,24 @@ window is a few runs of bytes: world.json, the fields, the scenes' pages, their 
 
 import logging
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, closing
-from pathlib import Path
 
-from streamer.errors import CorruptDataError, InvalidInputError, LockedError, NotFoundError
+from msgspec import Struct
+
+from streamer.errors import CorruptDataError, LockedError, NotFoundError
 from streamer.files.packs import writer
 from streamer.files.packs.writer import PackWriter
-from streamer.files.storage import blobs, disk
-from streamer.files.vfs import mounts
+from streamer.files.storage import disk
+from streamer.files.vfs import mounts, packing
 from streamer.files.vfs.files import Files, MountFiles
-from streamer.files.vfs.volume import Volume
-from streamer.formats import built, field, journal, manifest, scene_pages, scene_tree, segments
+from streamer.files.vfs.volume import Entry
+from streamer.formats import built, field, manifest, scene_pages, scene_tree, segments
 from streamer.formats.cipher import checked_key
 from streamer.formats.segments import Packed
+from streamer.maps import build_inputs
 from streamer.maps.editor import editable_folder
 from streamer.maps.field_builder import Job, build_field
 from streamer.maps.field_store import FieldStore
@@ -31,12 +32,19 @@ from streamer.model import grid, limits, paths
 from streamer.model.channels import Raster, Scene
 from streamer.model.grid import FIELD_BLOCKS, Cell
 
-_LITTER = re.compile(
-    r"\..*|#.*#|.*~|.*\.(sw[op]|bak|orig|rej|tmp|pyc|blend\d+)|thumbs\.db|desktop\.ini|__pycache__|__macosx|cvs", re.I
-)
 _JOBS_AHEAD = 32
 
 _log = logging.getLogger("streamer")
+
+
+class _Scene(Struct, frozen=True):
+    path: str
+    pages: list[scene_pages.ScenePage] | None
+    """None if an include is missing. A game then parses the scene itself, and so reports that."""
+    ids: dict[str, bytes]
+    """The content id of each of its files."""
+    needs: list[str]
+    """In the order of its pages."""
 
 
 def build(
@@ -49,7 +57,8 @@ def build(
     """Write a world's folder as one pack, which appears whole or not at all.
 
     Fields are built on `executor`, whose workers must see `folder` at the same path. The same folder and key give
-    the same bytes. A `Source` that names no file is a warning on the "streamer" logger.
+    the same bytes. A `Source` that names no file, and an earlier build that is left out, are
+    warnings on the "streamer" logger.
     """
     for problem in build_pack(folder, output, encryption_key, executor, lambda share, note: None):
         _log.warning("%s", problem)
@@ -67,10 +76,18 @@ def build_pack(
     with ExitStack() as cleanup:
         files = Files(mounts.mounted(editable_folder(folder), cleanup, key))
         own = MountFiles(files, files.mounts()[0])
+        others = build_inputs.listed(own.volume, target)
         store = FieldStore(own)
         world, headers = store.manifest(), checked(store.committed_headers(None))
         assert world is not None
-        skip = _skipping(own.volume, target)
+        # The scenes come before the map, so that a mistake in one is told at once.
+        warnings: list[str] = []
+        listed = {paths.fold(each.path): each.path for each in world.channels.values() if isinstance(each, Scene)}
+        scenes = []
+        for path in listed.values():
+            on_progress(0, path)
+            scenes.append(_read_scene(files, path, world.block_size, warnings))
+        loose = _loose_files(files, own, scenes, others, key, warnings)
         pack = cleanup.enter_context(writer.replacing(target, checked_key(key)))
         pack.write(manifest.PATH, manifest.encode(world))
         try:
@@ -78,38 +95,34 @@ def build_pack(
                 for number, entries in enumerate(results, 1):
                     for path, packed in entries:
                         pack.write_packed(path, packed)
-                    on_progress(0.7 * number / len(headers), "the map")
+                    on_progress(0.1 + 0.7 * number / len(headers), "the map")
         except (CorruptDataError, NotFoundError):
             if store.committed_headers(None) != headers:
                 raise LockedError(f"{files.name} was edited while it was being built; build it again") from None
             raise
-        warnings: list[str] = []
-        first: dict[str, None] = {}
-        scenes = {paths.fold(each.path): each.path for each in world.channels.values() if isinstance(each, Scene)}
-        for path in scenes.values():
-            on_progress(0.7, path)
-            first |= dict.fromkeys(_write_scene(pack, files, path, world.block_size, warnings))
-        loose = {each.path: each for each in (*filter(None, map(own.find, first)), *own.volume.walk(skip))}
-        for number, entry in enumerate(loose.values(), 1):
-            if paths.fold(entry.path) != manifest.PATH:
-                pack.write_pieces(entry.path, blobs.pieces_of(entry.open()))
-            on_progress(0.8 + 0.2 * number / len(loose), entry.path)
+        for scene in scenes:
+            _write_scene(pack, scene)
+        for number, path in enumerate(loose, 1):
+            packing.add(pack, own.volume, path)
+            on_progress(0.8 + 0.2 * number / len(loose), path)
     return warnings
 
 
-def _skipping(folder: Volume, target: Path) -> Callable[[str], bool]:
-    root, target = Path(folder.name).resolve(), target.resolve()
-    inner = paths.fold(target.relative_to(root).as_posix()) if target.is_relative_to(root) else None
-
-    def is_ours(path: str) -> bool:
-        parent, _, name = path.rpartition("/")
-        return path in (manifest.PATH, journal.PATH) or (parent == field.FOLDER and bool(field.field_named(name)))
-
-    if inner is not None and is_ours(inner):
-        raise InvalidInputError(f"{target} is part of the world; name another file for the pack")
-    return lambda path: (
-        paths.fold(path) == inner or is_ours(paths.fold(path)) or bool(_LITTER.fullmatch(path.rpartition("/")[2]))
-    )
+def _loose_files(
+    files: Files, own: MountFiles, scenes: list[_Scene], others: list[Entry], key: bytes | None, warnings: list[str]
+) -> list[str]:
+    """First what the scenes name, which goes in whatever it is."""
+    needed = dict.fromkeys(path for scene in scenes for path in scene.needs)
+    named = {entry.path: entry for entry in filter(None, map(own.find, needed))}
+    build_inputs.refuse_pointers(named.values())
+    in_archives = [entry.location for path in needed if own.find(path) is None and (entry := files.find(path))]
+    for entry in others:
+        reason = None if entry.path in named else build_inputs.reason_to_leave_out(entry, key)
+        if reason and not any(each.startswith(f"{entry.location}/") for each in in_archives):
+            warnings.append(f'"{entry.path}" is left out: {reason}')
+        else:
+            named[entry.path] = entry
+    return [path for path in named if paths.fold(path) != manifest.PATH]
 
 
 def _jobs(own: MountFiles, world: manifest.Manifest, headers: dict[Cell, bytes]) -> Iterator[Job]:
@@ -142,8 +155,7 @@ def _in_order(executor: Executor | None, jobs: Iterable[Job]) -> Generator[list[
             future.cancel()
 
 
-def _write_scene(pack: PackWriter, files: Files, path: str, block_size: float, warnings: list[str]) -> list[str]:
-    """Returns the paths that the scene needs, in the order of its pages."""
+def _read_scene(files: Files, path: str, block_size: float, warnings: list[str]) -> _Scene:
     ids = {}
 
     def read(name: str) -> bytes:
@@ -163,15 +175,20 @@ def _write_scene(pack: PackWriter, files: Files, path: str, block_size: float, w
         for asset, name in zip(page.nodes.assets(), page.nodes.names, strict=True):
             if asset is not None:
                 users.setdefault(asset, name)
-    if not tree.errors:  # Otherwise a game parses the scene itself, and so reports what is missing.
-        listed = []
-        for page in pages:
-            pack.write(built.scene_path(path, page.id), data := scene_pages.encode(page.nodes))
-            listed.append((page.id[:4], page.ground, segments.content_id(data)))
-        shards = built.encode_names([page.nodes.names for page in pages])
-        pack.write(built.scene_path(path), built.encode_scene(built.SceneIndex(list(ids.items()), listed, len(shards))))
-        for number, shard in enumerate(shards):
-            pack.write(built.names_path(path, number), shard)
     missing = [asset for asset in users if files.find(asset) is None]
     warnings += [f'{path}: node "{users[asset]}": broken Source: there is no file "{asset}"' for asset in missing]
-    return [*users, *ids]
+    return _Scene(path, None if tree.errors else pages, ids, [*users, *ids])
+
+
+def _write_scene(pack: PackWriter, scene: _Scene) -> None:
+    if scene.pages is None:
+        return
+    listed = []
+    for page in scene.pages:
+        pack.write(built.scene_path(scene.path, page.id), data := scene_pages.encode(page.nodes))
+        listed.append((page.id[:4], page.ground, segments.content_id(data)))
+    shards = built.encode_names([page.nodes.names for page in scene.pages])
+    index = built.SceneIndex(list(scene.ids.items()), listed, len(shards))
+    pack.write(built.scene_path(scene.path), built.encode_scene(index))
+    for number, shard in enumerate(shards):
+        pack.write(built.names_path(scene.path, number), shard)

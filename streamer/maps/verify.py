@@ -1,19 +1,23 @@
 """Reading all of a world or an archive, to name whatever is damaged."""
 
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 
 from msgspec import Struct
 
-from streamer.errors import CorruptDataError, NotFoundError, StreamerError
+from streamer.errors import CorruptDataError, LimitError, NotFoundError, StreamerError
 from streamer.files.packs.reader import Snapshot
 from streamer.files.storage import blobs
-from streamer.files.vfs import archives
+from streamer.files.vfs import archives, packing
 from streamer.files.vfs.files import Files
 from streamer.files.vfs.folder import Folder
+from streamer.files.vfs.mounts import VFS
 from streamer.files.vfs.pack_volume import PackVolume
 from streamer.files.vfs.volume import Entry, Volume, is_archive
-from streamer.formats import built, pack, scene_tree
+from streamer.files.vfs.web_volumes import WebFolder
+from streamer.formats import built, lfs, pack, scene_tree
 from streamer.maps.mounted_store import MountedStore
 from streamer.model import grid, limits
 from streamer.model.channels import Scene, Stored, field_chunks
@@ -23,20 +27,28 @@ _Check = Callable[[], object]
 
 
 class Report(Struct):
+    name: str
     checked: int = 0
     damage: dict[str, None] = {}
     warnings: list[str] = []
 
 
-class Verifier:
+def verify_source(source: str, key: bytes | None, on_progress: Callable[[float], None]) -> Report:
+    """With a cache of its own: a copy that was downloaded earlier says nothing of what the server has now."""
+    with tempfile.TemporaryDirectory(prefix="streamer-") as cache, VFS(cache=cache) as vfs:
+        mount = vfs.mount(source, encryption_key=key)
+        return _Verifier(Files(vfs), mount._archives).run(mount._volume, on_progress)
+
+
+class _Verifier:
     def __init__(self, files: Files, inside: archives.Archives) -> None:
         self._files = files
         self._archives = inside
-        self._report = Report()
+        self._report = Report(files.name)
 
     def run(self, volume: Volume, on_progress: Callable[[float], None]) -> Report:
         checks: list[_Check] = []
-        for listing in (self._of_volume(volume, 0), self._of_world(is_required=isinstance(volume, Folder))):
+        for listing in (self._of_volume(volume, 0), self._of_world(volume)):
             self._attempt(partial(checks.extend, listing))
         for number, check in enumerate(checks, 1):
             self._attempt(check)
@@ -54,11 +66,15 @@ class Verifier:
         if isinstance(volume, PackVolume):
             yield from self._of_pack(volume, depth)
             return
+        self._report.warnings += volume.left_out
         for entry in volume.walk(lambda path: isinstance(volume, Folder) and path.rpartition("/")[2].startswith(".")):
-            if not isinstance(volume, Folder):  # A loose file has no checksum to fail.
-                yield partial(_read_through, entry)
-            if is_archive(entry.path):
-                yield partial(self._check_archive, entry, depth)
+            yield partial(self._check_file, volume, entry, depth)
+
+    def _check_file(self, volume: Volume, entry: Entry, depth: int) -> None:
+        if not isinstance(volume, Folder):  # A loose file has no checksum to fail.
+            for _ in blobs.pieces_of(entry.open()):
+                pass
+        self._check_contents(entry, depth)
 
     def _of_pack(self, volume: PackVolume, depth: int) -> Iterator[_Check]:
         reader = volume.reader
@@ -89,22 +105,26 @@ class Verifier:
         for needed in _needed_by(volume, path):
             if volume.find(needed) is None:
                 self._report.damage[f"{volume.name} is damaged: {needed} is missing"] = None
-        if is_archive(path) and (entry := volume.find(path)) is not None:
-            self._check_archive(entry, depth)
+        if (entry := volume.find(path)) is not None:
+            self._check_contents(entry, depth)
 
-    def _check_archive(self, entry: Entry, depth: int) -> None:
-        if depth < limits.ARCHIVE_NESTING:
-            inner = self._archives.open(entry.open())
-            try:
-                for check in self._of_volume(inner, depth + 1):
-                    self._attempt(check)
-            finally:
-                inner.close()
+    def _check_contents(self, entry: Entry, depth: int) -> None:
+        if packing.is_pointer(entry):
+            raise lfs.pointer_error(entry.location)
+        # macOS keeps the attributes of a.zip in ._a.zip.
+        if not is_archive(entry.path) or entry.path.rpartition("/")[2].startswith("._"):
+            return
+        if depth == limits.ARCHIVE_NESTING:
+            raise LimitError(f"{entry.location}: archives are nested past the limit of {depth}")
+        with closing(self._archives.open(entry.open())) as inner:
+            for check in self._of_volume(inner, depth + 1):
+                self._attempt(check)
 
-    def _of_world(self, *, is_required: bool) -> Iterator[_Check]:
+    def _of_world(self, volume: Volume) -> Iterator[_Check]:
         store = MountedStore(self._files)
-        world = store.manifest()
-        if world is None and is_required:
+        # A server's folder cannot be listed, so without a world there would be nothing to check.
+        world = store.require_manifest() if isinstance(volume, WebFolder) else store.manifest()
+        if world is None and isinstance(volume, Folder):
             self._report.warnings.append(f"{self._files.name} has no world.json, so only its archives were checked")
         for channel in world.channels.values() if world else ():
             if isinstance(channel, Scene):
@@ -122,8 +142,13 @@ class Verifier:
     def _check_scene(self, channel: Scene) -> None:
         tree = scene_tree.load(channel.path, lambda path: self._files.read(path, limits.SCENE_BYTES))
         self._report.damage |= dict.fromkeys(str(each) for each in tree.errors if not isinstance(each, NotFoundError))
-        missing = [path for path in dict.fromkeys(tree.nodes.sources) if path and self._files.find(path) is None]
+        missing = [path for path in dict.fromkeys(tree.nodes.sources) if path and not self._has(path)]
         self._report.warnings += [f'{channel.path}: broken Source: there is no file "{path}"' for path in missing]
+
+    def _has(self, path: str) -> bool:
+        if (entry := self._files.find(path)) is not None and packing.is_pointer(entry):
+            self._report.damage[str(lfs.pointer_error(entry.location))] = None  # A server's files are met only here.
+        return entry is not None
 
 
 def _needed_by(volume: Volume, path: str) -> list[str]:
@@ -134,8 +159,3 @@ def _needed_by(volume: Volume, path: str) -> list[str]:
         return []
     index = built.decode_scene(blobs.read_whole(entry.open(), limits.SCENE_BYTES), entry.location)
     return built.page_paths(path, index)
-
-
-def _read_through(entry: Entry) -> None:
-    for _ in blobs.pieces_of(entry.open()):
-        pass

@@ -3,6 +3,9 @@ import json
 import multiprocessing
 import os
 import shutil
+import subprocess
+import sys
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -11,8 +14,9 @@ from hypothesis import strategies as st
 
 import streamer
 from streamer import Raster, Records, Scene
-from tests import worlds
+from tests import power, worlds
 from tests.game import wait_until
+from tests.vfs.test_archives import zipped
 from tests.worlds import KEY, contents_of, node, scene_of
 
 EDGES = st.sampled_from([-65, -64, -9, -1, 0, 7, 63, 64])
@@ -148,3 +152,141 @@ def test_streaming_compacts_only_when_asked_and_able(play, tmp_path, town_pack, 
         if state == "free":
             wait_until(lambda: holder.wasted_bytes < 30_000)
     assert (location.read_bytes() == before) == (state != "free")
+
+
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"7" * 64 + b"\nsize 9000\n"
+
+
+@pytest.fixture
+def hamlet(tmp_path):
+    with streamer.create(tmp_path / "w", [Raster("h", "u1"), Scene("objects", "s.json")]) as editor:
+        editor.write_samples("h", 0, 0, [[7]])
+    return worlds.write_files(
+        tmp_path / "w", {"s.json": scene_of(node("hut", 0, 0, "art/hut.glb")), "art/hut.glb": b"hut"}
+    )
+
+
+def test_earlier_releases_stay_out_of_a_build_and_packs_of_assets_go_in(command, hamlet, tmp_path):
+    worlds.write_files(hamlet, {"key": KEY, "dist/.keep": b""})
+    worlds.make_pack(hamlet / "music.pak", {"a.ogg": b"a"})
+    shutil.make_archive(hamlet / "sounds", "zip", hamlet, "art")
+    streamer.build(hamlet, hamlet / "dist/v1.pak")
+    shutil.make_archive(hamlet / "upload", "zip", hamlet, "dist")
+    shutil.move(shutil.make_archive(tmp_path / "backup", "zip", tmp_path, "w"), hamlet)
+    streamer.build(hamlet, hamlet / "v2.dat", encryption_key=bytes(32))
+    command("pack", "diff", "w/dist/v1.pak", "w/music.pak", "w/up.patch")
+    said = command("build", "w", "w/v3.pak", "--key-file", "w/key")
+    assert all(
+        f'"{name}" is left out' in said
+        for name in ("dist/v1.pak", "upload.zip", "backup.zip", "v2.dat", "up.patch", "key")
+    )
+    names = {name for name in contents_of(hamlet / "v3.pak", KEY) if not name.startswith(".built/")}
+    assert names == {"world.json", "s.json", "art/hut.glb", "music.pak", "sounds.zip"}
+
+
+@pytest.mark.parametrize("source", ["inner.pak", "inner/art/hut.glb"])
+def test_a_world_that_a_scene_names_goes_in(hamlet, tmp_path, source):
+    streamer.build(hamlet, hamlet / "inner.pak")
+    worlds.write_files(hamlet, {"s.json": scene_of(node("door", 0, 0, source))})
+    streamer.build(hamlet, tmp_path / "w.pak")
+    assert contents_of(tmp_path / "w.pak")["inner.pak"] == (hamlet / "inner.pak").read_bytes()
+
+
+def test_a_build_never_takes_the_place_of_one_of_the_worlds_files(command, hamlet):
+    assert "part of the world" in command("build", "w", "w/art/hut.glb", fails=True)
+    assert (hamlet / "art/hut.glb").read_bytes() == b"hut"
+
+
+@pytest.mark.parametrize("path", ["art/hut.glb", "art/roof.png", "s.json", "world.json", "fields/0_0.field"])
+def test_a_git_lfs_pointer_is_named_by_each_command(command, hamlet, tmp_path, path):
+    worlds.write_files(hamlet, {path: POINTER})
+    said = f"{hamlet / path} is a Git LFS pointer"
+    assert said in command("build", "w", "w.pak", fails=True) and not (tmp_path / "w.pak").exists()
+    assert said in command("verify", "w", fails=True) and said in command("pack", "create", "w", "raw.pak")
+    assert f"{path} is a Git LFS pointer" in command("verify", "raw.pak", fails=True)
+
+
+def test_a_game_is_told_of_a_git_lfs_pointer(play, hamlet):
+    worlds.write_files(hamlet, {"art/hut.glb": POINTER.replace(b"\n", b"\r\n"), "w.pak": POINTER})
+    game = play(hamlet)
+    game.watch(0, 0, 5)
+    game.settle()
+    assert ["hut.glb is a Git LFS pointer" in str(each.error) for each in game.failures] == [True]
+    for opening in (streamer.open, streamer.Pack.open):
+        with pytest.raises(streamer.InvalidInputError, match="LFS"):
+            opening(hamlet / "w.pak")
+
+
+def test_a_broken_scene_is_refused_before_the_map_is_built(hamlet, tmp_path):
+    worlds.write_files(hamlet, {"s.json": b"{"})
+    (executor := concurrent.futures.ThreadPoolExecutor()).shutdown()  # It would refuse any job.
+    with pytest.raises(streamer.InvalidInputError, match=r"s\.json"):
+        streamer.build(hamlet, tmp_path / "w.pak", executor=executor)
+
+
+def test_a_file_that_is_saved_while_it_is_packed_fails_the_build(hamlet, tmp_path):
+    film = worlds.write_files(hamlet, {"film": os.urandom(3 * 2**20)}) / "film"
+
+    def save(system):
+        if any(each.stat().st_size for each in tmp_path.glob(".*")) and system.calls > 2:
+            film.write_bytes(b"shorter")
+
+    with power.fragile(tmp_path, save), pytest.raises(streamer.LockedError, match='"film" changed'):
+        streamer.build(hamlet, tmp_path / "w.pak")
+
+
+def test_a_world_is_rebuilt_under_a_running_game_as_on_windows(play, hamlet, tmp_path, like_windows):
+    streamer.build(hamlet, tmp_path / "w.pak")
+    game = play(tmp_path / "w.pak", worker="thread", watch=True)
+    game.watch(0, 0, 5)
+    game.settle()
+    with streamer.edit(hamlet) as editor:
+        editor.write_samples("h", 0, 0, [[8]])
+    for name in ("w.pak", "fresh.pak"):
+        streamer.build(hamlet, tmp_path / name)
+    game.play_until(lambda: game.world.sample("h", 0, 0) == 8)
+    assert (tmp_path / "w.pak").read_bytes() == (tmp_path / "fresh.pak").read_bytes() and not game.failures
+    with pytest.raises(streamer.LockedError, match="open in another program"):
+        streamer.build(hamlet, tmp_path / "w.pak", encryption_key=KEY)
+    assert sorted(os.listdir(tmp_path)) == ["fresh.pak", "w", "w.pak"]
+
+
+def test_a_build_removes_what_a_killed_one_left_but_not_what_a_running_one_has(hamlet, tmp_path):
+    script = "import sys; from pathlib import Path; from streamer.files.storage import disk\n"
+    script += "with disk.replacing(Path(sys.argv[1])): print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path / "other.pak"], stdin=PIPE, stdout=PIPE) as other:
+        other.stdout.readline()
+        streamer.build(hamlet, tmp_path / "w.pak")
+        assert len(os.listdir(tmp_path)) == 3
+        other.kill()
+    streamer.build(hamlet, tmp_path / "w.pak")
+    assert sorted(os.listdir(tmp_path)) == ["w", "w.pak"]
+
+
+@pytest.mark.parametrize("folder", ["w", "Downloads/W"])
+def test_a_zip_of_the_worlds_folder_is_the_world(play, command, hamlet, tmp_path, folder):
+    files = {f"{folder}/{name}": data for name, data in worlds.files_in(hamlet).items()}
+    worlds.write_files(tmp_path, {"x.zip": zipped(files | {"__MACOSX/w/._a.zip": b"\0\5", "README": b"hello"})})
+    with streamer.VFS() as vfs:
+        vfs.mount(tmp_path / "x.zip")
+        assert not vfs.exists("world.json")
+        for game in (play(tmp_path / "x.zip"), play(vfs)):
+            game.watch(0, 0, 5)
+            game.settle()
+            assert game.world.sample("h", 0, 0) == 7 and game.shown[streamer.AssetKey("art/hut.glb")].value == b"hut"
+    assert "is sound" in command("verify", "x.zip")
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "asset"),
+    [
+        ("Red huts (1).zip", "red huts/art/hut.glb", b"red"),
+        ("art.zip", "art/hut.glb", b"red"),
+        ("x.zip", "old/art/hut.glb", b"hut"),
+    ],
+)
+def test_a_zipped_mod_is_unwrapped_only_if_it_is_named_after_its_folder(play, hamlet, tmp_path, name, path, asset):
+    game = play([hamlet, worlds.write_files(tmp_path, {name: zipped({path: b"red"})}) / name])
+    game.watch(0, 0, 5)
+    game.settle()
+    assert game.shown[streamer.NodeKey("objects", "hut")].asset == asset

@@ -386,3 +386,10 @@ def test_files_that_cannot_all_be_kept_are_reported(site, files, tmp_path):
     layered = files(worlds.write_files(tmp_path / "base", {"low": b""}), f"{site.url}/")
     with pytest.raises(streamer.NetworkError, match=r"none.*403"):
         layered.keep(["low", "none"])
+
+
+def test_verify_speaks_of_the_server_and_not_of_the_cache(site, command):
+    assert read(f"{site.url}/big.pak", "0") == PARTS["0"]
+    worlds.flip(site.folder / "big.pak", 100_000)
+    assert '"0" is damaged on the server' in command("verify", f"{site.url}/big.pak", fails=True)
+    assert "no world.json" in command("verify", f"{site.url}/nothing/", fails=True)

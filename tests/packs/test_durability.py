@@ -13,6 +13,7 @@ import zstandard
 import streamer
 from streamer import Pack
 from streamer.files.packs import writer
+from streamer.files.storage import disk
 from streamer.formats.pack import Record
 from streamer.formats.segments import Packed
 from tests import crashes, power, worlds
@@ -195,3 +196,23 @@ def test_patching_under_a_reader_works_as_on_windows(original, like_windows):
         patch(original)
         compact(original)
         assert pack.read("0") == noise(20)
+
+
+@pytest.mark.parametrize("size_bytes", [100, 9000], ids=["smaller", "larger"])
+def test_a_pack_that_cannot_be_renamed_over_is_wholly_old_or_wholly_new(tmp_path, original, monkeypatch, size_bytes):
+    files = {"0": noise(30, size_bytes), "a/empty": b"", "a/b": noise(31, 50)}
+
+    def rebuild(folder):
+        with writer.replacing(folder / "p.pak", None) as changes:
+            for name, data in files.items():
+                changes.write(name, data)
+
+    def refuse(system, source, target):
+        raise PermissionError("the file is being used by another process")
+
+    monkeypatch.setattr(disk.System, "replace", refuse)
+    monkeypatch.setattr(disk, "_UNCLAIMED_S", 0)
+    trial = trial_of(rebuild, tmp_path, original)
+    assert trial.new == files
+    trial.fail_each_call()
+    trial.cut_power_at_each_call(cuts=4)

@@ -1,5 +1,6 @@
 import io
 import os
+import stat
 import zipfile
 import zlib
 
@@ -156,3 +157,32 @@ def test_a_write_to_a_pack_that_was_built_anew_can_be_read_back(vfs, tmp_path):
     make_pack(tmp_path / "new.pak", {"a": b"rebuilt"}).replace(tmp_path / "p.pak")
     vfs.write("a", b"written")
     assert vfs.read("a") == b"written"
+
+
+def link(name):
+    info = zipfile.ZipInfo(name)
+    info.create_system, info.external_attr = 3, (stat.S_IFLNK | 0o755) << 16
+    return info
+
+
+def test_links_in_a_zip_are_followed_as_in_a_folder(vfs, command, tmp_path):
+    files = {"Art/v2/Rock.dds": b"rock", "Art/sky": b"sky"}
+    links = {"Now": "art/v2", "a/Wall": "../now/rock.dds", "a/chain": "./wall", "up": "now/../sky"}
+    broken = {"lost": "nothing", "out": "../z.zip", "rooted": "/art/sky", "loop": "loop"}
+    worlds.write_files(tmp_path, {"z.zip": zipped(files | {link(name): to for name, to in (links | broken).items()})})
+    vfs.mount(tmp_path / "z.zip")
+    assert vfs.read("NOW/rock.dds") == b"rock" and vfs.listdir("now") == ["Rock.dds"] and not vfs.exists("lost")
+    for name, problem in {"out": "outside", "rooted": "outside", "loop": "circle"}.items():
+        with pytest.raises(streamer.InvalidInputError, match=f'"{name}" is a link that .*{problem}'):
+            vfs.read(name)
+    said = command("pack", "extract", "z.zip", "out")
+    assert all(f'"{name}" is a link' in said for name in broken)
+    rocks = dict.fromkeys(["Art/v2/Rock.dds", "Now/Rock.dds", "a/Wall", "a/chain"], b"rock")
+    assert worlds.files_in(tmp_path / "out") == rocks | {"Art/sky": b"sky", "up": b"sky"}
+
+
+def test_links_that_multiply_a_zip_are_refused(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("streamer.model.limits.ZIP_BOMB_RATIO", 5)
+    links = {link(f"{level}/{side}"): f"../{level + 1}" for level in range(30) for side in "ab"}
+    worlds.write_files(tmp_path, {"z.zip": zipped(links | {"30/end": b""})})
+    assert "zip bomb" in command("pack", "extract", "z.zip", "out", fails=True) and not (tmp_path / "out").exists()

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from streamer.errors import CorruptDataError, LockedError, StreamerError, passing
 from streamer.files.storage.blobs import Blob
-from streamer.formats import cipher, frames, pack, segments
+from streamer.formats import cipher, frames, lfs, pack, segments
 from streamer.formats.pack import Extent, Header, Leaf, Record
 from streamer.formats.segments import SEGMENT_BYTES
 from streamer.model import limits, paths
@@ -59,7 +59,8 @@ class PackReader:
         self.name = blob.name
         self._distant = distant
         self.blob = blob
-        self.cipher = cipher.for_pack(pack.newest_header(self._slots(), self.name).key_check, key, self.name)
+        slots = lfs.checked(self._slots(), self.name)
+        self.cipher = cipher.for_pack(pack.newest_header(slots, self.name).key_check, key, self.name)
         self._index_name = f"{self.name}: the index"
         self._snapshot: Snapshot | None = None
         self._leaves: dict[int, Leaf] = {}

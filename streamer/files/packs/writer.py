@@ -5,12 +5,13 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from streamer.errors import CorruptDataError, InvalidInputError, LockedError, NotFoundError, WrongKeyError
-from streamer.files.packs import commits
+from streamer.files.packs import commits, overwriting
 from streamer.files.packs.commits import Branch, Commit
 from streamer.files.packs.reader import PackReader
 from streamer.files.storage import disk
@@ -254,7 +255,8 @@ def opened(location: Path, key: bytes | None) -> Iterator[PackWriter]:
 @contextmanager
 def replacing(location: Path, key: bytes | None) -> Iterator[PackWriter]:
     """A new pack that appears at `location` whole, or not at all."""
-    with disk.replacing(location) as file:
+    disk.remove_abandoned(location.parent)
+    with disk.replacing(location, if_held=partial(overwriting.overwrite, location, key)) as file:
         commits.start_pack(file, Cipher(key))
         writer = PackWriter(file, key)
         yield writer

@@ -50,6 +50,12 @@ def read_whole(blob: Blob, limit_bytes: int) -> bytes:
         blob.close()
 
 
+def start_of(blob: Blob, length: int) -> bytes:
+    """Read a blob's first bytes and close it."""
+    with closing(blob):
+        return blob.read(0, length)
+
+
 def pieces_of(blob: Blob, piece_bytes: int = 2**20) -> Iterator[bytes]:
     """Read a blob that need not fit in memory, and close it."""
     with closing(blob):

@@ -21,6 +21,7 @@ from streamer.formats.frames import Bytes
 _T = TypeVar("_T")
 TEMPORARY_SUFFIX = ".streamer-tmp"
 _LOCKED_BYTE = 2**43
+_UNCLAIMED_S = 0.1  # A writer has no lock for a moment after it makes its file, and again as it renames it.
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -169,24 +170,45 @@ class File:
 
 
 @contextmanager
-def replacing(location: Path, *, durably: bool = True) -> Iterator[File]:
-    """A new file that takes the place of `location`, whole, if the block ends well."""
+def replacing(location: Path, *, durably: bool = True, if_held: Callable[[File], None] | None = None) -> Iterator[File]:
+    """A new file that takes the place of `location`, whole, if the block ends well.
+
+    If Windows refuses because the old one is open, `if_held` is given the new one, to put in place some other way.
+    """
     if is_folder(location):
         raise InvalidInputError(f"{location} is a folder; name a file to write")
     temporary = location.with_name(f".{secrets.token_hex(6)}{TEMPORARY_SUFFIX}")
     try:
         with os_errors(location):
-            with File(location, system.create(temporary)) as file:
+            with _claimed(File(location, system.create(temporary))) as file:
                 yield file
                 if durably:
                     file.sync()
-            system.replace(temporary, location)
+            try:
+                system.replace(temporary, location)
+            except PermissionError:
+                if if_held is None or not is_file(location):
+                    raise
+                with _claimed(File.open(temporary, writable=True)) as file:
+                    if_held(file)
+                system.remove(temporary)
     except BaseException:
         with suppress(OSError):
             system.remove(temporary)
         raise
     if durably:
         sync_folder(location.parent)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Remove what `replacing` left in a folder when its process was killed. A writer that lives holds a lock."""
+    with suppress(OSError):
+        found = [folder / name for name in os.listdir(folder) if name.endswith(TEMPORARY_SUFFIX)]
+        if abandoned := list(filter(_is_unclaimed, found)):
+            time.sleep(_UNCLAIMED_S)
+            for location in filter(_is_unclaimed, abandoned):
+                with suppress(OSError):
+                    system.remove(location)
 
 
 def write_whole(location: Path, data: Bytes) -> None:
@@ -248,6 +270,18 @@ def _kind_of(location: Location) -> int | None:
         return None
     except OSError as error:
         raise from_os(error, location) from error
+
+
+def _claimed(file: File) -> File:
+    with suppress(OSError):  # Where there are no locks, nothing is taken for abandoned either.
+        file.try_lock()
+    return file
+
+
+def _is_unclaimed(location: Path) -> bool:
+    with suppress(OSError), File.open(location, writable=True) as file:
+        return file.try_lock()
+    return False
 
 
 def _open(location: Path | str, flags: int) -> int:

@@ -9,6 +9,7 @@ from streamer.files.storage.blobs import Blob, read_whole
 from streamer.files.vfs.layers import Layer, Layers
 from streamer.files.vfs.mounts import VFS
 from streamer.files.vfs.volume import Entry, Volume
+from streamer.formats import lfs
 from streamer.model import limits, paths
 
 
@@ -32,9 +33,9 @@ class Files:
     def is_remote(self) -> bool:
         return any(mount._volume.is_remote for mount in self.mounts())
 
-    def find(self, path: str, *, may_download: bool = True) -> Entry | None:
+    def find(self, path: str, *, may_download: bool = True, limit_bytes: int = limits.DOWNLOAD_BYTES) -> Entry | None:
         """Nothing is known of a loose file on a server until it is downloaded."""
-        return self._layers.find(path, limits.DOWNLOAD_BYTES if may_download else 0)
+        return self._layers.find(path, limit_bytes if may_download else 0)
 
     def stamp(self, path: str) -> Hashable:
         """Changes when the file does, or comes from somewhere else. Servers are not asked."""
@@ -49,8 +50,8 @@ class Files:
             self._layers.prefetch(list(wanted), contents=contents)
 
     def read(self, path: str, limit_bytes: int) -> bytes:
-        layers = self._layers
-        return read_whole(self.open(layers.find(path, limit_bytes) or layers.missing(path)), limit_bytes)
+        entry = self.find(path, limit_bytes=limit_bytes) or self._layers.missing(path)
+        return lfs.checked(read_whole(self.open(entry), limit_bytes), entry.location)
 
     def refusal(self, path: str) -> StreamerError | None:
         """For a file that is needed and was not found: the error, if a server may only have withheld it."""
@@ -72,7 +73,7 @@ class Files:
 
     @property
     def _layers(self) -> Layers:
-        return self._vfs._layers
+        return self._vfs._world_layers
 
 
 class MountFiles:

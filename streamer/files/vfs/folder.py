@@ -97,6 +97,7 @@ class Folder(Volume):
     def write(self, path: str, data: bytes) -> None:
         location = self.locate(path)
         disk.make_folder(location.parent)
+        disk.remove_abandoned(location.parent)
         with os_errors(location):
             disk.write_whole(location, data)
 

@@ -14,6 +14,7 @@ from streamer.files.vfs.archives import Archives, Place
 from streamer.files.vfs.folder import Folder
 from streamer.files.vfs.volume import Entry, Volume
 from streamer.files.vfs.web_volumes import WebFolder
+from streamer.files.vfs.wrapped import Unwrapped, unwrapped
 from streamer.files.vfs.zip_volume import ZipVolume
 from streamer.model import limits, paths
 from streamer.model.paths import PathText
@@ -31,18 +32,33 @@ class Layer:
     def _follow_replacement(self) -> None:
         """A new build takes the place of the file that we hold open. The old one closes with its last reader."""
         if (now := self._file_now()) != self._file:
-            self._volume, self._file = self._archives.open_location(self._volume.name), now
+            self._volume, self._file = self._reopened(), now
+
+    def _reopened(self) -> Volume:
+        return self._archives.open_location(self._volume.name)
 
     def _file_now(self) -> tuple[int, int] | None:
         if isinstance(self._volume, Folder) or is_url(self._volume.name):
             return None
         status = os.stat(self._volume.name)
-        return status.st_ino, status.st_mtime_ns if isinstance(self._volume, ZipVolume) else 0
+        return status.st_ino, status.st_mtime_ns if isinstance(self._volume, ZipVolume | Unwrapped) else 0
 
     def _places(self, path: str, *, as_folder: bool = False) -> Iterator[Place]:
         inner = paths.below(self._at, path)
         if inner or (as_folder and inner is not None):
             yield from self._archives.places(Place(self._volume, inner, self._at), as_folder=as_folder)
+
+
+class ZipInWorld(Layer):
+    """A mounted zip as a world sees it. Through the VFS's own calls it stays as it is stored."""
+
+    def __init__(self, archive: ZipVolume, at: str, inside: Archives, *, is_lowest: bool) -> None:
+        super().__init__(unwrapped(archive, is_lowest=is_lowest), at, inside)
+        self._is_lowest = is_lowest
+
+    def _reopened(self) -> Volume:
+        volume = super()._reopened()
+        return unwrapped(volume, is_lowest=self._is_lowest) if isinstance(volume, ZipVolume) else volume
 
 
 class Layers:

@@ -14,8 +14,9 @@ from streamer.files.packs.reader import Replaced
 from streamer.files.storage import blobs
 from streamer.files.storage.disk import Location
 from streamer.files.vfs.archives import Archives, Place
-from streamer.files.vfs.layers import Layer, Layers
+from streamer.files.vfs.layers import Layer, Layers, ZipInWorld
 from streamer.files.vfs.volume import Entry, Volume
+from streamer.files.vfs.zip_volume import ZipVolume
 from streamer.formats.cipher import checked_key
 from streamer.model import limits, paths
 from streamer.model.paths import PathText
@@ -29,6 +30,7 @@ class Mount(Layer):
     def __init__(self, vfs: "VFS", volume: Volume, at: str, inside: Archives) -> None:
         super().__init__(volume, at, inside)
         self._vfs = vfs
+        self._zip = ZipInWorld(volume, at, inside, is_lowest=not vfs._mounts) if isinstance(volume, ZipVolume) else None
 
     def close(self) -> None:
         """Unmount. Closing twice is harmless."""
@@ -36,7 +38,8 @@ class Mount(Layer):
             self._vfs._set_mounts(tuple(mount for mount in self._vfs._mounts if mount is not self))
             self._vfs._unmounts += 1
         self._archives.close()
-        self._volume.close()
+        for layer in filter(None, (self, self._zip)):
+            layer._volume.close()
 
     def __enter__(self) -> Self:
         return self
@@ -142,6 +145,7 @@ class VFS:
     def _set_mounts(self, mounts: tuple[Mount, ...]) -> None:
         """Topmost first. They are replaced and never changed, so that reads need no lock."""
         self._mounts, self._layers = mounts, Layers(mounts)
+        self._world_layers = Layers(tuple(mount._zip or mount for mount in mounts))
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -165,7 +169,8 @@ class VFS:
         with self._write_lock:  # A pack has one writer, and our own threads should wait rather than be refused.
             for mount in self._mounts:
                 with suppress(FileNotFoundError):  # A write goes to the file of that name, so reads must too.
-                    mount._follow_replacement()
+                    for layer in filter(None, (mount, mount._zip)):
+                        layer._follow_replacement()
             yield
 
     def _require(self, path: PathText) -> Entry:

@@ -31,6 +31,8 @@ class Volume(ABC):
 
     name: str
     is_remote = False
+    left_out: Sequence[str] = ()
+    """A warning for each entry that no path reaches."""
 
     @abstractmethod
     def find(self, path: str) -> Entry | None: ...
