@@ -32,8 +32,8 @@ with atheris.instrument_imports(include=["streamer"]):
     from streamer.maps.outcomes import checked
     from streamer.sources.reader import open_reader
     from streamer.sources.requests import Listing, Order, PageKey, Survey, SurveyKey
-    from streamer.team import versions
-    from streamer.team.versions import Version
+    from streamer.tools.team import versions
+    from streamer.tools.team.versions import Version
 
 GOLDEN = Path(__file__).parent / "golden"
 FIELD_CHANNELS = {

@@ -11,11 +11,11 @@ from streamer.errors import InvalidInputError
 from streamer.maps import checkouts
 from streamer.model import checks, limits
 from streamer.model.grid import FIELD_BLOCKS, Cell
-from streamer.team import drivers, setup, versions, workflow
-from streamer.team.clone import Clone
-from streamer.team.merging import ConflictError
-from streamer.team.working_tree import WorkingTree
 from streamer.tools import terminal
+from streamer.tools.team import drivers, setup, versions, workflow
+from streamer.tools.team.clone import Clone
+from streamer.tools.team.merging import ConflictError
+from streamer.tools.team.working_tree import WorkingTree
 
 app = typer.Typer(help="Check fields out and in through git, and merge them by block.", no_args_is_help=True)
 

@@ -12,8 +12,8 @@ from streamer.files.storage import disk
 from streamer.formats import field, journal
 from streamer.maps import commits
 from streamer.maps.checkouts import require_checked_out
-from streamer.team import clone, workflow
-from streamer.team.git import Git
+from streamer.tools.team import clone, workflow
+from streamer.tools.team.git import Git
 from tests import worlds
 from tests.team.conftest import CHANNELS, PLACE, Member, git
 

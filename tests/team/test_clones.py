@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import streamer
-from streamer.team.git import Git
+from streamer.tools.team.git import Git
 from tests import worlds
 from tests.team.conftest import CHANNELS, PLACE, Member
 

@@ -10,7 +10,7 @@ import pytest
 
 import streamer
 from streamer.formats import field
-from streamer.team import drivers, merging, versions
+from streamer.tools.team import drivers, merging, versions
 from tests import worlds
 from tests.team.conftest import CHANNELS, PLACE
 

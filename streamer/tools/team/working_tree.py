@@ -16,9 +16,9 @@ from streamer.formats import field
 from streamer.maps import checkouts
 from streamer.model import paths as names
 from streamer.model.grid import Cell
-from streamer.team import lfs, merging, versions
-from streamer.team.clone import Clone
-from streamer.team.git import Entry, GitError
+from streamer.tools.team import lfs, merging, versions
+from streamer.tools.team.clone import Clone
+from streamer.tools.team.git import Entry, GitError
 
 _SUBMODULE = "160000"
 

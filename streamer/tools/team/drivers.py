@@ -8,11 +8,11 @@ from streamer.errors import InvalidInputError, StreamerError, os_errors
 from streamer.formats import field, frames
 from streamer.maps import checkouts
 from streamer.model.grid import Cell
-from streamer.team import lfs, merging, versions
-from streamer.team.clone import Clone
-from streamer.team.git import Git, Stages
-from streamer.team.merging import ConflictError
-from streamer.team.versions import Address, Version
+from streamer.tools.team import lfs, merging, versions
+from streamer.tools.team.clone import Clone
+from streamer.tools.team.git import Git, Stages
+from streamer.tools.team.merging import ConflictError
+from streamer.tools.team.versions import Address, Version
 
 
 def merge(path: str, base: Path, ours: Path, theirs: Path) -> list[Address]:

@@ -7,8 +7,8 @@ from streamer.formats import manifest
 from streamer.maps import commits
 from streamer.maps.edits import EditedStore
 from streamer.model.grid import Array
-from streamer.team import versions
-from streamer.team.versions import Address, Version
+from streamer.tools.team import versions
+from streamer.tools.team.versions import Address, Version
 
 
 class ConflictError(StreamerError):

@@ -6,7 +6,7 @@ from pathlib import Path
 from streamer.errors import os_errors
 from streamer.files.storage import disk
 from streamer.formats import field
-from streamer.team.git import Entry, Git, GitError, overriding
+from streamer.tools.team.git import Entry, Git, GitError, overriding
 
 _START = b"version https://git-lfs.github.com/spec/"
 _SMALLEST_FIELD_BYTES = 2 * field.CLUSTER_BYTES  # A pointer has about half as many.

@@ -6,11 +6,11 @@ are merged in the object store first. Only if that succeeds does the working tre
 
 from functools import partial
 
-from streamer.team import commit_merging, merging
-from streamer.team.clone import Clone
-from streamer.team.git import Changes
-from streamer.team.merging import ConflictError
-from streamer.team.working_tree import WorkingTree
+from streamer.tools.team import commit_merging, merging
+from streamer.tools.team.clone import Clone
+from streamer.tools.team.git import Changes
+from streamer.tools.team.merging import ConflictError
+from streamer.tools.team.working_tree import WorkingTree
 
 MERGE_BY_HAND = "commit your work with git, run `git pull --no-rebase` and resolve the conflict"
 

@@ -12,12 +12,12 @@ from streamer.formats import manifest
 from streamer.maps import checkouts
 from streamer.maps.checkouts import hint, named
 from streamer.model.grid import Cell
-from streamer.team import commit_merging, setup, updates
-from streamer.team.clone import Clone
-from streamer.team.git import Changes, Entry
-from streamer.team.locks import Lock, Locks, held
-from streamer.team.merging import ConflictError
-from streamer.team.working_tree import WorkingTree
+from streamer.tools.team import commit_merging, setup, updates
+from streamer.tools.team.clone import Clone
+from streamer.tools.team.git import Changes, Entry
+from streamer.tools.team.locks import Lock, Locks, held
+from streamer.tools.team.merging import ConflictError
+from streamer.tools.team.working_tree import WorkingTree
 
 _PUSHES = 8
 

@@ -11,13 +11,13 @@ from streamer.files.storage.locks import exclusive
 from streamer.maps import checkouts
 from streamer.maps.checkouts import named
 from streamer.model.grid import Cell
-from streamer.team import updates, versions
-from streamer.team.checkins import CheckIn
-from streamer.team.clone import Clone
-from streamer.team.git import GitError
-from streamer.team.locks import Lock, Locks, held
-from streamer.team.merging import ConflictError
-from streamer.team.working_tree import WorkingTree
+from streamer.tools.team import updates, versions
+from streamer.tools.team.checkins import CheckIn
+from streamer.tools.team.clone import Clone
+from streamer.tools.team.git import GitError
+from streamer.tools.team.locks import Lock, Locks, held
+from streamer.tools.team.merging import ConflictError
+from streamer.tools.team.working_tree import WorkingTree
 
 
 class FieldStatus(Struct, frozen=True):

@@ -15,10 +15,10 @@ from streamer.files.storage import disk
 from streamer.formats import field, journal, manifest
 from streamer.maps import checkouts, editor
 from streamer.model.grid import Cell
-from streamer.team import lfs, versions
-from streamer.team.git import Changes, Entry, Git, GitError
-from streamer.team.index import Index
-from streamer.team.versions import Version
+from streamer.tools.team import lfs, versions
+from streamer.tools.team.git import Changes, Entry, Git, GitError
+from streamer.tools.team.index import Index
+from streamer.tools.team.versions import Version
 
 PATIENCE_S = 10.0
 _UNFINISHED = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}

@@ -22,8 +22,8 @@ from streamer.formats import field
 from streamer.maps import checkouts
 from streamer.model import paths
 from streamer.model.grid import Cell
-from streamer.team.clone import Clone
-from streamer.team.git import GitError, overriding
+from streamer.tools.team.clone import Clone
+from streamer.tools.team.git import GitError, overriding
 
 _SHARED = "refs/streamer/locks"
 _SEEN = "refs/streamer/seen"

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from streamer.team.git import Changes, Entry, Git, Stages, index_lines, overriding, stages, words
+from streamer.tools.team.git import Changes, Entry, Git, Stages, index_lines, overriding, stages, words
 
 # Under the first git asks another program which files changed, and under the second it stops looking.
 _LOOKING = overriding("core.fsmonitor=false", "core.ignoreStat=false")

@@ -8,10 +8,10 @@ which neither side has touched them. Only a world that one side has moved is lef
 from collections.abc import Sequence
 
 from streamer.formats import field, manifest
-from streamer.team import merging, setup, versions
-from streamer.team.clone import Clone
-from streamer.team.git import Changes, Entry, GitError, Stages
-from streamer.team.merging import ConflictError
+from streamer.tools.team import merging, setup, versions
+from streamer.tools.team.clone import Clone
+from streamer.tools.team.git import Changes, Entry, GitError, Stages
+from streamer.tools.team.merging import ConflictError
 
 
 def merged_tree(clone: Clone, ours: str, theirs: str) -> str:

@@ -12,9 +12,9 @@ from pathlib import Path
 from streamer.files.storage import disk
 from streamer.formats import field, journal, manifest
 from streamer.maps import checkouts
-from streamer.team import lfs
-from streamer.team.clone import Clone
-from streamer.team.working_tree import WorkingTree
+from streamer.tools.team import lfs
+from streamer.tools.team.clone import Clone
+from streamer.tools.team.working_tree import WorkingTree
 
 DRIVER = "streamer"
 
