@@ -53,15 +53,22 @@ def heightmap(
 
 
 @app.command()
-def tiled(file: Annotated[Path, typer.Argument(help="A Tiled map, as TMX or JSON.")], world: _World) -> None:
-    """Import a Tiled map: a channel for each layer, at one metre a tile."""
+def tiled(
+    file: Annotated[Path, typer.Argument(help="A Tiled map, as TMX or JSON, or a .world file of them.")],
+    world: _World,
+    project: Annotated[
+        Path | None, typer.Option(help="The .tiled-project that holds its classes. Default: the nearest above it.")
+    ] = None,
+) -> None:
+    """Import a Tiled map, or a world of them: a channel for each layer, at one metre a tile."""
     with terminal.progress("Importing") as report:
-        done = import_tiled(file, world, on_progress=report)
+        done = import_tiled(file, world, project=project, on_progress=report)
     _warn_of(done.warnings)
     terminal.say(
         f"Imported {_counted(done.tiles, 'tile')} in {_counted(done.tile_layers, 'layer')}, "
         f"{_counted(done.objects, 'object')} in {_counted(done.object_layers, 'layer')} "
-        f"and {_counted(done.images, 'image')} into {world}."
+        f"and {_counted(done.images, 'image')}{f' from {done.maps:,} maps' if done.maps > 1 else ''} into {world}."
+        + (f" Classes came from {done.project}." if done.project else "")
     )
 
 

@@ -1,7 +1,7 @@
-"""tile-map/index.json: how to draw the channels that came from a Tiled map. Lengths are in pixels unless they say not.
+"""tile-map/index.json: how to draw the channels that came from Tiled. Lengths are in pixels unless they say not.
 
 The importer writes it and any engine may read it. Keys that a reader does not know are ignored, so `VERSION` changes
-only when a key that it does know changes its meaning.
+only when a key that it does know changes its meaning. Keys with defaults may be absent.
 """
 
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ PATH = f"{FOLDER}/index.json"
 VERSION = 1
 
 FLIP_X, FLIP_Y, FLIP_DIAGONAL = 1 << 31, 1 << 30, 1 << 29
+TURN_120 = 1 << 28
+"""On a hexagonal map, where `FLIP_DIAGONAL` turns a tile by 60° instead."""
 TILE_ID = (1 << 28) - 1
 """The bits of a gid that are not flips."""
 
@@ -63,10 +65,39 @@ class Tileset(Struct, frozen=True, kw_only=True):
     properties: dict[str, Any]
     tiles: dict[int, Tile]
     """By number, and only those of which there is more to say."""
+    keeps_aspect: bool = False
+    """A tile that is scaled keeps its shape, in the middle of the space that it was given."""
+    source: str = ""
+    """In a world of maps, what the next import knows it by."""
 
     def __post_init__(self) -> None:
         if self.image and not all(self.tile_size):
             raise ValueError(f'the tiles of "{self.name}" have no width or no height')
+
+    def grid_of(self, image_size: tuple[int, int]) -> tuple[int, int]:
+        """The columns and rows of a sheet. As in Tiled, the image decides, whatever the file said when it was saved."""
+        columns, rows = (
+            max(0, (whole - self.margin + self.spacing) // (side + self.spacing))
+            for whole, side in zip(image_size, self.tile_size, strict=True)
+        )
+        return columns, rows
+
+    def scale_of(self, own: Pair, wanted: Pair) -> Pair:
+        """What a tile, and `offset` with it, is scaled by to take a space of the wanted size."""
+        x, y = wanted[0] / own[0], wanted[1] / own[1]
+        return (min(x, y), min(x, y)) if self.keeps_aspect else (x, y)
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    """How a layer looks in one map of a world, where that is not how it looks in the rest."""
+
+    map: str
+    areas: list[tuple[int, int, int, int]]
+    """The sx0, sz0, sx1 and sz1 of rectangles that hold its tiles. A later one wins."""
+    visible: bool
+    offset: Pair
+    tint: Rgba
+    draw_order: DrawOrder
 
 
 class Layer(Struct, frozen=True, kw_only=True):
@@ -83,6 +114,7 @@ class Layer(Struct, frozen=True, kw_only=True):
     draw_order: DrawOrder
     image: Image | None
     repeat: tuple[bool, bool]
+    parts: list[Part] = []
 
 
 class Projection(Struct, frozen=True):
@@ -122,7 +154,7 @@ class Projection(Struct, frozen=True):
 class Index(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     source: str
-    """The name of the map's file, less its extension."""
+    """The name of the map's file or the world's, less its extension."""
     orientation: str
     render_order: RenderOrder
     tile_size: tuple[_Side, _Side]
@@ -137,6 +169,17 @@ class Index(Struct, frozen=True, kw_only=True):
     """The x0, z0, x1 and z1 around what the map shows, in metres."""
     heart: Pair
     """A place amid it that is not empty, in metres."""
+    origin: Pair = (0, 0)
+    """Where Tiled's own pixel (0, 0) lies. On an isometric map that is not the corner of tile (0, 0)."""
+    longest_tile: _Count = 0
+    """The longest side of any tile that lies on a tile layer."""
+    maps: dict[str, dict[str, Any]] = {}
+    """The properties of each map of a world, by its name."""
+
+    @property
+    def has_render_order(self) -> bool:
+        """Maps of the other orientations are drawn down the screen, and from left to right."""
+        return self.orientation in ("orthogonal", "oblique")
 
     def images(self) -> set[Image]:
         tiles = [tile for tileset in self.tilesets for tile in tileset.tiles.values()]
@@ -147,6 +190,7 @@ class Index(Struct, frozen=True, kw_only=True):
 class Object(Struct, frozen=True, kw_only=True):
     """What a node keeps of its object, beyond its place. Lengths are in metres, before rotation."""
 
+    map: str = ""
     id: int = 0
     name: str = ""
     kind: str = field(default="", name="class")

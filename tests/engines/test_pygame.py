@@ -50,6 +50,7 @@ IMAGES = {
     "red.png": png([[RED] * 4] * 4),
     "green.png": png([[GREEN] * 4] * 4),
     "tall.png": png([[BLUE] * 4] * 8),
+    "tower.png": png([[BLUE] * 4] * 600),
 }
 
 
@@ -166,6 +167,55 @@ def test_a_tall_tile_reaches_into_an_empty_chunk(show):
     assert shown.at((-2, -4), (1, 3), (2, 3), (-2, -5)) == [BLUE, BLUE, BLACK, BLACK]
 
 
+@pytest.mark.parametrize(
+    ("gid", "cell", "settings"),
+    [(10, (0, 140), {}), (10 | DIAGONAL, (-140, 0), {}), (10, (140, 140), {"orientation": "isometric"})],
+)
+def test_a_tile_shows_while_its_cell_is_far_off_the_screen(show, gid, cell, settings):
+    piece = {"x": cell[0], "y": cell[1], "width": 1, "height": 1, "data": [gid]}
+    tower = collection(tiles=[{"id": 0, "image": "tower.png"}])
+    shown = show({"type": "tilelayer", "name": "a", "chunks": [piece]}, side=16, tilesets=[tower], **settings)
+    assert shown.at((1, 1)) == [BLUE]
+
+
+def test_a_backdrop_that_lies_on_no_tile_layer_loads_no_more_ground(show):
+    art = collection(tiles=[{"id": 0, "image": "red.png"}, {"id": 1, "image": "tower.png"}])
+    shown = show(tile_layer("a", [[10]]), object_layer("o", {"gid": 11, "y": 560}), side=16, tilesets=[art])
+    assert shown.view.area == streamer.Rect(-6, -6, 6, 6) and shown.at((1, -4)) == [BLUE]
+
+
+@pytest.mark.parametrize(
+    ("mode", "on_grid", "as_object"),
+    [("stretch", (2, 0, 4, 4), (20, -16, 16, 16)), ("preserve-aspect-fit", (2, 0, 2, 4), (16, -16, 8, 16))],
+)
+def test_a_scaled_tile_follows_the_fill_mode_and_so_does_its_offset(show, mode, on_grid, as_object):
+    art = collection(tilerendersize="grid", fillmode=mode, tileoffset={"x": 2})
+    thing = {"gid": 12, "x": 12 if mode == "stretch" else 8, "y": 0, "width": 16, "height": 16}
+    shown = show(tile_layer("a", [[12]]), object_layer("o", thing), side=128, tilesets=[art])
+    shown.pixels()
+    boxes = pygame.mask.from_threshold(shown.screen, BLUE, (1, 1, 1)).get_bounding_rects()
+    assert sorted(tuple(box.move(-64, -64)) for box in boxes) == [on_grid, as_object]
+
+
+def test_isometric_objects_are_drawn_down_the_screen(show):
+    near, far = {"id": 1, "gid": 10, "x": 5, "y": 0}, {"id": 2, "gid": 12, "x": 3, "y": 1}
+    assert show(object_layer("o", near, far), orientation="isometric").at((1, 0)) == [RED]
+
+
+def test_seams_keep_their_order_when_zoomed_and_stay_inside_the_clip(show):
+    # The blue tile lies on its side, and reaches into the next chunk.
+    art = collection(tiles=[{"id": n, "image": f"{name}.png"} for n, name in enumerate(["tall", "red"])])
+    shown = show(around_origin([[0, 11], [10 | DIAGONAL, 11]]), tilesets=[art], renderorder="left-down")
+    for zoom in (0.5, 1, 2):
+        shown.tiles.zoom = zoom
+        assert shown.at((1, 1), (1, -1), (-1, 1)) == [BLUE, RED, BLUE], zoom
+    shown.tiles.zoom = 1
+    shown.screen.fill("black")
+    shown.screen.set_clip(clip := pygame.Rect(33, 33, 2, 2))
+    shown.tiles.draw(shown.screen)
+    assert pixels_of(shown.screen).any(axis=2).sum() == 4 and shown.screen.get_clip() == clip
+
+
 def test_a_transparent_colour_is_cut_out_and_a_missing_image_stood_in_for(show):
     keyed = SHEET | {"transparentcolor": "#" + TILES[0, 0, 0].tobytes().hex()}
     gone = SHEET | {"firstgid": 20, "image": "gone.png"}
@@ -182,6 +232,7 @@ def test_a_transparent_colour_is_cut_out_and_a_missing_image_stood_in_for(show):
         ({"orientation": "staggered", "staggerindex": "even"}, (0, 2)),
         ({"orientation": "hexagonal", "hexsidelength": 2}, (2, 3)),
         ({"orientation": "hexagonal", "hexsidelength": 2, "staggeraxis": "x", "staggerindex": "even"}, (0, 6)),
+        ({"orientation": "oblique", "skewx": 3, "skewy": 1}, (6, 4)),
     ],
 )
 def test_other_orientations_place_their_second_row(show, settings, corner):
@@ -205,8 +256,9 @@ def test_changes_are_drawn_and_nothing_is_left_after_the_window_closes(show):
     shown.world.changes.write_samples("a", 0, 0, [[11]])
     shown.tiles.zoom = 0.5
     assert shown.at((0, 0)) == [GREEN]
-    held = [baked.surface for layer in shown.tiles._shown.values() for _, baked in layer.values()]
-    held = list(map(weakref.ref, [*held, *shown.tiles._shrunk.values()]))
+    canvases = shown.tiles._canvases.values()
+    held = [picture.surface for canvas in canvases for _, picture in canvas._shown.values()]
+    held = list(map(weakref.ref, [*held, *(surface for canvas in canvases for surface in canvas._shrunk.values())]))
     shown.view.close()
     assert not shown.pixels().any()
     shown.world.close()
@@ -263,6 +315,14 @@ def test_properties_come_by_gid_layer_or_map(show):
     gids = [shown.world.sample("a", x, 0, method="nearest") for x in (0, 1, 2, 9999)]
     assert list(map(shown.tiles.properties, gids)) == [{"solid": True}, {}, {}, {}]
     assert (shown.tiles.properties("a"), shown.tiles.properties()) == ({"wet": True}, {"dark": True})
+
+
+def test_each_map_of_a_world_keeps_its_properties(tmp_path):
+    world = {"maps": [{"fileName": "caves/a.tmj"}], "properties": [{"name": "music", "value": "theme"}]}
+    write_files(tmp_path, {"a.world": world, "caves/a.tmj": tmj(properties=[{"name": "music", "value": "drips"}])})
+    import_tiled(tmp_path / "a.world", tmp_path / "world")
+    tiles = adapter.TileMap(tmp_path / "world")
+    assert (tiles.properties(), tiles.properties("caves/a")) == ({"music": "theme"}, {"music": "drips"})
 
 
 def test_assets_decode_to_what_pygame_takes(tmp_path):

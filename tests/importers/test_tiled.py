@@ -5,7 +5,9 @@ import io
 import json
 import math
 import re
+import shutil
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,8 +21,8 @@ GIDS = np.array([[1, 0, 3, 0x80000002, 5], [0xF0000001, 7, 0, 0, 0x40000009], [1
 PACKERS = {"": bytes, "zlib": zlib.compress, "gzip": gzip.compress, "zstd": zstandard.compress}
 
 
-def png(pixels):
-    Image.fromarray(np.array(pixels, "u1")).save(stream := io.BytesIO(), "png")
+def png(pixels, dtype="u1"):
+    Image.fromarray(np.array(pixels, dtype)).save(stream := io.BytesIO(), "png")
     return stream.getvalue()
 
 
@@ -284,3 +286,285 @@ def test_utf16_and_byte_order_marks_are_read(bring):
     for data in (text.encode("utf-8-sig"), text.replace("UTF-8", "UTF-16").encode("utf-16"), as_json.encode("utf-16")):
         bring(data)
         assert read("é", 0, 0, 2, 2) == [[1, 2], [3, 4]]
+
+
+def facts_of(channel):
+    """Each node's name, by its map and its id."""
+    nodes = nodes_in("world", channel).values()
+    return {(node.properties["tiled"]["map"], node.properties["tiled"]["id"]): node.name for node in nodes}
+
+
+def index_of():
+    return json.loads(Path("world/tile-map/index.json").read_bytes())
+
+
+def test_files_are_found_in_any_letter_case_and_unicode_form(bring):
+    files = {
+        "Sets/Coins.tsx": b'<tileset tilewidth="1" tileheight="1"><image source="../CAFE\xcc\x81.PNG"/></tileset>',
+        "café.png": png([[7]]),
+        "coin.tx": b'<template><tileset firstgid="1" source="SETS/COINS.TSX"/><object name="c" gid="1"/></template>',
+        "west.tmj": tmj(
+            object_layer("o", {"template": "Coin.TX"}), tilesets=[{"firstgid": 5, "source": "sets\\coins.tsx"}]
+        ),
+    }
+    assert "warning" not in bring({"maps": [{"fileName": "WEST.tmj"}]}, files, name="Land.WORLD")
+    assert nodes_in("world", "o")["c"].properties["tiled"]["gid"] == 5
+    (tileset,) = index_of()["tilesets"]
+    assert Path("world", tileset["image"]["path"]).read_bytes() == files["café.png"]
+
+
+def test_a_name_that_fits_two_files_must_be_spelled_as_one(bring, tmp_path):
+    def naming(image):
+        return tmj({"type": "imagelayer", "image": image})
+
+    bring(naming("a.png"), {"A.png": png([[1]]), "a.png": png([[2]])})
+    if len(list((tmp_path / "art").glob("?.png"))) == 1:
+        pytest.skip("this disk ignores letter case")
+    assert Path("world/tile-map/images/a.png").read_bytes() == png([[2]])
+    assert "could be A.png or a.png" in bring(naming("a.PNG"), fails=True)
+
+
+def member(name, value, of=None):
+    kind = {"type": "class", "propertyType": of} if of else {"type": type(value).__name__.replace("str", "string")}
+    return {"name": name, "value": value} | kind
+
+
+def project(*folders, **classes):
+    """Each class is its uses and then its members."""
+    types = [{"name": k, "type": "class", "useAs": v[0].split(), "members": v[1:]} for k, v in classes.items()]
+    return {"folders": list(folders), "propertyTypes": [{"name": "Mood", "values": ["calm"]}, *types]}
+
+
+def test_classes_give_their_defaults_to_all_that_has_them(bring):
+    classes = project(
+        ".",
+        Box=("object tile", *(member(name, "class") for name in "abcd"), member("loot", {"kg": 2}, "Loot")),
+        Loot=("property", member("kg", 1), member("gem", {"cut": 8}, "Gem")),
+        Gem=("property", member("cut", 0), member("rare", False)),
+        Wet=("map layer tileset", member("depth", 3)),
+    )
+    files = {
+        "../game.tiled-project": classes,
+        "set.tsx": b"""<tileset class="Wet" tilewidth="8" tileheight="8"><tile id="0" type="Box"><properties>
+            <property name="b" value="tile"/><property name="c" value="tile"/></properties></tile></tileset>""",
+        "box.tj": {
+            "tileset": {"firstgid": 1, "source": "set.tsx"},
+            "object": {
+                "gid": 1,
+                "properties": [
+                    member("c", "template"),
+                    member("d", "template"),
+                    {"name": "spare", "type": "class", "propertytype": "Loot", "value": {"gem": {"rare": True}}},
+                ],
+            },
+        },
+    }
+    body = """<tileset firstgid="1" source="set.tsx"/><objectgroup name="o" class="Wet">
+      <object id="1" name="box" template="box.tj"><properties><property name="d" value="own"/></properties></object>
+      <object id="2" name="puddle" type="Wet" gid="1"><properties><property name="bag" type="list">
+        <item type="class" propertytype="Gem">
+          <properties><property name="cut" type="int" value="5"/></properties></item>
+      </property></properties></object></objectgroup>"""
+    assert "game.tiled-project" in bring(tmx(body, **{"class": "Wet"}), files)
+    box, puddle = (nodes_in("world", "o")[name].properties for name in ("box", "puddle"))
+    del box["tiled"], puddle["tiled"]
+    loot, spare = {"kg": 2, "gem": {"cut": 8, "rare": False}}, {"kg": 1, "gem": {"cut": 0, "rare": True}}
+    assert box == {"a": "class", "b": "tile", "c": "template", "d": "own", "loot": loot, "spare": spare}
+    assert puddle == {"b": "tile", "c": "tile", "bag": [{"cut": 5, "rare": False}]}
+    index = index_of()
+    assert [each["properties"] for each in (index, *index["layers"], *index["tilesets"])] == [{"depth": 3}] * 3
+    tile = index["tilesets"][0]["tiles"]["0"]["properties"]
+    assert tile == {"a": "class", "b": "tile", "c": "tile", "d": "class", "loot": loot}
+
+
+def test_the_project_is_the_one_that_lists_the_map_or_the_one_named(bring, command):
+    def giving(gold, *folders):
+        return project(*folders, Box=("map", member("gold", gold)))
+
+    document = tmj(**{"class": "Box"})
+    bring(document, {"near.tiled-project": giving(1, "elsewhere")})
+    assert index_of()["properties"] == {"gold": 1}
+    bring(document, {"../far.tiled-project": giving(2, "ART")})
+    assert index_of()["properties"] == {"gold": 2}
+    assert "--project" in bring(document, {"../twin.tiled-project": giving(3, ".")})
+    assert index_of()["properties"] == {}
+    command("import", "tiled", "art/map.tmx", "world", "--project", "twin.tiled-project")
+    assert index_of()["properties"] == {"gold": 3}
+
+
+@pytest.mark.parametrize(
+    "types",
+    [
+        b'<objecttypes><objecttype name="Box"><property name="n" type="int" default="4"/></objecttype></objecttypes>',
+        json.dumps([{"name": "Box", "properties": [member("n", 4)]}]).encode(),
+    ],
+    ids=["xml", "json"],
+)
+def test_the_object_types_of_older_projects_are_classes(bring, types):
+    files = {"a.tiled-project": {"objectTypesFile": "types"}, "types": types}
+    bring(tmj(object_layer("o", {"name": "a", "type": "Box"})), files)
+    assert nodes_in("world", "o")["a"].properties["n"] == 4
+
+
+def test_classes_that_never_end_are_refused(bring):
+    loop = project(A=("property", member("b", {}, "B")), B=("property", member("a", {}, "A")))
+    assert "contains itself" in bring(tmj(), {"a.tiled-project": loop}, fails=True)
+    doubling = {f"C{n}": ("property", *(member(name, {}, f"C{n + 1}") for name in "xy")) for n in range(40)}
+    assert "limit of 10,000" in bring(tmj(), {"a.tiled-project": project(**doubling)}, fails=True)
+
+
+def test_old_json_keeps_its_tiles_properties_and_a_template_fills_what_is_empty(bring):
+    tileset = {"firstgid": 1, "tilewidth": 8, "tileheight": 8, "tileproperties": {"2": {"solid": True}}}
+    instance = {"template": "a.tj", "name": "", "type": "", "gid": 3}
+    bring(tmj(object_layer("o", instance), tilesets=[tileset]), {"a.tj": {"object": {"name": "a", "type": "Box"}}})
+    found = nodes_in("world", "o")["a"].properties
+    assert (found["solid"], found["tiled"]["class"]) == (True, "Box")
+
+
+def test_a_tile_object_is_bounded_by_its_picture(bring):
+    tileset = {"firstgid": 1, "tilewidth": 16, "tileheight": 80, "image": "a.png", "tileoffset": {"x": -16, "y": 8}}
+    bring(tmj(object_layer("o", {"name": "a", "gid": 1}), tilesets=[tileset]), {"a.png": png([[0] * 16] * 80)})
+    assert nodes_in("world", "o")["a"].bounds == (-1, 0, -9, 0, 0, 1)
+
+
+def test_what_will_not_be_drawn_as_written_is_warned_of(bring):
+    said = bring(tmj(tile_layer("a", [[1]], mode="multiply", tintcolor="102030")))
+    assert "blend mode, multiply" in said and '"102030"' in said
+    assert index_of()["layers"][0]["tint"] == [255] * 4
+
+
+def land(**places):
+    return {"type": "world", "maps": [{"fileName": f"{k}.tmj", "x": x, "y": y} for k, (x, y) in places.items()]}
+
+
+def using(*names):
+    return [{"firstgid": 1 + 4 * number, "source": f"{name}.tsj"} for number, name in enumerate(names)]
+
+
+def tileset_of(count):
+    return {"tilewidth": 8, "tileheight": 8, "tilecount": count}
+
+
+def test_a_world_gives_each_tileset_one_range_of_gids_and_keeps_it(bring):
+    files = {
+        "a.tsj": tileset_of(4),
+        "b.tsj": tileset_of(4),
+        "c.tsj": tileset_of(4),
+        "west.tmj": tmj(tile_layer("g", [[2, 6]]), tilesets=using("a", "b")),
+        "east.tmj": tmj(tile_layer("g", [[0x80000002, 6, 0]]), tilesets=using("b", "a"), properties=[member("n", 1)]),
+        "north.tmj": tmj(tile_layer("g", [[2, 6]]), tilesets=using("c", "b")),
+    }
+    assert "from 2 maps" in bring(land(west=(0, 0), east=(32, 0)), files, name="a.world")
+    assert read("g", 0, 0, 5, 1) == [[2, 6, 0x80000006, 2, 0]]
+    assert index_of()["maps"] == {"west": {}, "east": {"n": 1}}
+    grown = land(north=(0, -8), east=(32, 0), west=(0, 0))
+    assert "warning" not in bring(grown, name="a.world")
+    first_gids = {each["source"]: each["first_gid"] for each in index_of()["tilesets"]}
+    assert read("g", 0, -1, 4, 2) == [[first_gids["c"] + 1, 6, 0, 0], [2, 6, 0x80000006, 2]] and first_gids["c"] > 8
+    assert "has outgrown its gids" in bring(grown, {"a.tsj": tileset_of(5)}, name="a.world")
+    moved = next(each["first_gid"] for each in index_of()["tilesets"] if each["source"] == "a")
+    assert read("g", 0, 0, 2, 1) == [[moved + 1, 6]] and moved > first_gids["c"] + 3
+
+
+def test_patterns_place_the_maps_beside_the_world(bring):
+    def holding(gid):
+        return tmj(tile_layer("g", [[gid]]), tilesets=using("a"))
+
+    files = {"m_0_0.tmj": holding(1), "m_-01_2.tmj": holding(2), "m_0_0.tmj.bak": holding(3), "a.tsj": tileset_of(4)}
+    pattern = {"regexp": r"_(-?\d+)_(\d+)\.tmj", "multiplierX": 32, "multiplierY": 8, "offsetX": 48}
+    assert "m_0_0.tmj.bak" in bring({"patterns": [pattern]}, files | {"._m_0_1.tmj": b"\0"}, name="a.world")
+    assert read("g", 0, 0, 4, 3) == [[0, 0, 0, 1], [0] * 4, [0, 2, 0, 0]]
+
+
+def test_where_maps_overlap_only_tiles_cover_tiles(bring):
+    files = {"a.tmj": tmj(tile_layer("g", [[1, 1, 1]])), "b.tmj": tmj(tile_layer("g", [[0, 2, 2]]))}
+    assert 'replace 1 of the tiles in "g"' in bring(land(a=(0, 0), b=(16, 0)), files, name="a.world")
+    assert read("g", 0, 0, 4, 1) == [[1, 1, 2, 2]]
+
+
+def test_an_isometric_world_stays_put_when_another_map_comes_first(bring):
+    files = {
+        f"{k}.tmj": tmj(tile_layer("g", [[n]]), orientation="isometric", height=n) for k, n in (("a", 2), ("b", 4))
+    }
+    bring(land(a=(0, 0)), files, name="a.world")
+    bring(land(b=(-8, 4), a=(0, 0)), name="a.world")
+    assert read("g", 0, 0, 2, 1) == [[2, 4]]
+
+
+WORLD_REFUSALS = {
+    "has no maps": {"type": "world"},
+    "gone.tmj: there is no such map": land(a=(0, 0), gone=(0, 0)),
+    "b.tmj is orthogonal with tiles of 32×8, but a.tmj is orthogonal with tiles of 16×8": land(a=(0, 0), b=(16, 0)),
+    "not a Tiled map, but a 'world'": {"type": "world", "maps": [{"fileName": "a.world"}]},
+    "not a regular expression": {"patterns": [{"regexp": "("}]},
+    "needs two groups": {"patterns": [{"regexp": "(a)"}]},
+    "no two numbers in a.tmj": {"patterns": [{"regexp": r"(a)\.(tmj)"}]},
+    "the limit is 134,217,728": land(a=(0, 0), vast=(0, 0)),
+}
+
+
+@pytest.mark.parametrize("cause", WORLD_REFUSALS)
+def test_a_bad_world_is_refused_with_its_cause(bring, tmp_path, cause):
+    vast = tile_layer("g", [[1]]) | {"width": 2**14, "height": 2**13}
+    files = {"a.tmj": tmj(tile_layer("g", [[1]])), "b.tmj": tmj(tilewidth=32), "vast.tmj": tmj(vast)}
+    said = bring(WORLD_REFUSALS[cause], files, name="a.world", fails=True)
+    assert cause in said and "a.world" in said
+    assert not (tmp_path / "world").exists()
+
+
+def called(*objects, layer="o"):
+    """Each is an id and a name."""
+    return tmj(object_layer(layer, *({"id": number, "name": name, "x": 16 * number} for number, name in objects)))
+
+
+def test_an_object_keeps_its_node_name_and_no_other_ever_gets_it(bring):
+    bring(called((1, "chest"), (2, "well"), (3, "tree"), (4, "tree"), (5, "key")))
+    said = bring(called((2, "chest"), (1, "well"), (3, "tree"), (6, "chest")))
+    assert 'its node is still "chest"' in said
+    kept = {("map", 1): "chest", ("map", 2): "well", ("map", 3): "tree#3"}
+    assert facts_of("o") == kept | {("map", 6): "chest#6"}
+    assert 'object 7 is "key#7"' in bring(called((7, "key"), (4, "oak")))
+    assert facts_of("o") == {("map", 7): "key#7", ("map", 4): "tree#4"}
+    bring(called((7, "key"), (4, "oak"), (1, "back")), name="renamed.tmj")
+    assert facts_of("o") == {("renamed", 7): "key#7", ("renamed", 4): "tree#4", ("renamed", 1): "chest"}
+    bring(called((1, "door"), (9, "key")), name="unrelated.tmj")
+    assert facts_of("o") == {("unrelated", 1): "door", ("unrelated", 9): "key"}
+
+
+def test_objects_that_share_an_id_keep_their_own_names(bring):
+    bring(called((1, "a")))
+    for objects in ([(1, "b"), (1, "a")], [(1, "a"), (1, "b")]):
+        bring(called(*objects))
+        assert {name: node.properties["tiled"]["name"] for name, node in nodes_in("world", "o").items()} == {
+            "a": "a",
+            "b": "b",
+        }
+
+
+def test_objects_that_change_layer_are_warned_of(bring):
+    bring(called((1, "a")))
+    assert 'moved from "o" to "p"' in bring(called((1, "a"), layer="p"))
+
+
+def test_maps_of_a_world_may_use_the_same_ids(bring):
+    files = {"west.tmj": called((1, "chest"), (2, "")), "east.tmj": called((1, "chest"), (2, "well"))}
+    bring(files["west.tmj"], files, name="west.tmj")
+    bring(land(east=(160, 16), west=(0, 0)), name="a.world")
+    names = {("west", 1): "chest", ("west", 2): "#2", ("east", 1): "chest#1@east", ("east", 2): "well"}
+    assert facts_of("o") == names and nodes_in("world", "o")["well"].position == (12, 0, 2)
+
+
+def test_a_save_of_the_first_release_still_applies_after_a_rename(bring, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "golden/tile-map-1", tmp_path / "world")
+    with streamer.open("world", save="save") as world:
+        world.changes.remove_node(streamer.NodeKey("things", "gem"))
+    bring(called((1, "ruby"), (2, "gem"), layer="things"), name="golden.tmj")
+    with streamer.open("world", save="save") as world:
+        world.add_window(streamer.Circle(0, 0, 9), channels=["things"])
+        assert [event.node.properties["tiled"]["id"] for event in world.poll_until_settled(20)] == [2]
+
+
+def test_a_damaged_record_of_names_stops_the_import(bring):
+    bring(called((1, "a")))
+    next(Path("world/tile-map/objects").iterdir()).write_bytes(b"<<<<<<< HEAD")
+    assert "delete it to forget" in bring(called((1, "b")), fails=True)

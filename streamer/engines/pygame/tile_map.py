@@ -2,28 +2,30 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pygame
 
 from streamer.engines import tile_maps
 from streamer.engines.pygame.baking import Baked, Baker
+from streamer.engines.pygame.canvas import Canvas
+from streamer.engines.pygame.tilesets import Picture, Tilesets, nearest
 from streamer.errors import InvalidInputError, LimitError, NotFoundError
 from streamer.files.storage.disk import Location
 from streamer.files.vfs import mounts
-from streamer.formats.tile_map import Layer, Pair, object_of
+from streamer.formats.tile_map import Image, Layer, Pair, object_of
 from streamer.model import checks
 from streamer.model.areas import Rect
 from streamer.model.chunks import Chunk
 from streamer.model.events import ChunkLoaded, ChunkUnloaded, Event, NodeLoaded, NodeUnloaded
-from streamer.model.keys import ChunkKey, NodeKey
 from streamer.model.nodes import Node
 from streamer.runtime.settings import Settings
 
 _MARGIN_M = 4
-"""Loaded beyond the screen, for tiles that are larger than their cells and so that none is seen arriving."""
+"""Loaded beyond the screen, so that no tile is seen arriving."""
+_REPEATED_PIXELS = 256
+"""A repeating image is laid out this long beforehand, or a small one would take a blit for every few pixels."""
 
 
 class TileMap:
@@ -38,42 +40,45 @@ class TileMap:
         with tile_maps.opened(Settings(source, encryption_key=encryption_key, cache=cache)) as files:
             if (index := tile_maps.index_in(files)) is None:
                 raise NotFoundError(f"{files.name} has no tile map; `streamer import tiled` brings one in")
-            self._index, self._baker = index, Baker(index, files)
-        self._layers = {layer.name: layer for layer in self._index.layers}
-        self.chunk_decoders: Mapping[str, Callable[[Chunk], Any]] = {
-            name: partial(self._baker.chunk, layer) for name, layer in self._layers.items() if layer.kind == "tiles"
+            self._index, self._tilesets = index, Tilesets(index, files)
+        is_isometric = index.orientation == "isometric"
+        self._canvases = {
+            layer.name: Canvas(layer, Baker(index, layer, self._tilesets), is_isometric=is_isometric)
+            for layer in index.layers
         }
-        self.layers: list[str] = [name for name, layer in self._layers.items() if layer.visible]
+        self.chunk_decoders: Mapping[str, Callable[[Chunk], Any]] = {
+            name: canvas.baker.bake for name, canvas in self._canvases.items() if canvas.layer.kind == "tiles"
+        }
+        self.layers: list[str] = [layer.name for layer in index.layers if layer.visible]
         """What `draw` shows, from the bottom up. At first, the layers that are visible in Tiled."""
         self.centre: Pair = self._index.heart
         """The (x, z) in the middle of the screen."""
         self.zoom: float = 1
-        self._shown: dict[str, dict[ChunkKey | NodeKey | None, tuple[tuple[float, float], Baked]]] = {
-            name: {None: ((0, 0), self._baker.backdrop(layer, layer.image))} if layer.image else {}
-            for name, layer in self._layers.items()
-        }
-        """For each layer: its pictures, each with its place in the order of drawing."""
-        self._shrunk: dict[pygame.Surface, pygame.Surface] = {}
+        self._reach = self._reach_of_layers()
+        self._parts = {(layer.name, part.map): part for layer in index.layers for part in layer.parts}
+        for layer in index.layers:
+            if layer.image:
+                self._show_image(layer, layer.image)
 
     def handle(self, event: Event) -> None:
         """Shows or drops a chunk or a tile object. All other events are ignored."""
         match event:
-            case ChunkLoaded(key=key, value=Baked() as baked) if key.channel in self._shown:
-                self._shown[key.channel][key] = self._baker.precedence(key.cx, key.cz), baked
-            case NodeLoaded(key=key) if key.channel in self._shown:
+            case ChunkLoaded(key=key, value=Baked() as baked) if key.channel in self._canvases:
+                canvas = self._canvases[key.channel]
+                canvas.show(key, canvas.baker.precedence(key.cx, key.cz), baked)
+            case NodeLoaded(key=key) if key.channel in self._canvases:
                 self._show_object(event.node)
-            case ChunkUnloaded() | NodeUnloaded():
-                if gone := self._shown.get(event.key.channel, {}).pop(event.key, None):
-                    self._shrunk.pop(gone[1].surface, None)
+            case ChunkUnloaded() | NodeUnloaded() if event.key.channel in self._canvases:
+                self._canvases[event.key.channel].drop(event.key)
 
     def area(self, screen: pygame.Surface) -> Rect:
         """The ground that `draw` needs, for a window's `area`."""
-        shifts = {layer.offset for layer in self._index.layers if layer.kind == "tiles"} | {(0, 0)}
+        # A tile that reaches up is seen from above its cell, so the screen grows on the opposite side.
+        left, up, right, down = (pixels * self.zoom for pixels in self._reach)
         corners = [
-            self.to_ground(screen, px - dx * self.zoom, py - dy * self.zoom)
-            for px in (0, screen.get_width())
-            for py in (0, screen.get_height())
-            for dx, dy in shifts
+            self.to_ground(screen, px, py)
+            for px in (-right, screen.get_width() + left)
+            for py in (-down, screen.get_height() + up)
         ]
         xs, zs = zip(*corners, strict=True)
         return Rect(min(xs) - _MARGIN_M, min(zs) - _MARGIN_M, max(xs) + _MARGIN_M, max(zs) + _MARGIN_M)
@@ -81,17 +86,19 @@ class TileMap:
     def draw(self, screen: pygame.Surface, layers: Iterable[str] | None = None) -> None:
         """Draws `self.layers`, or those named, over what is on the screen."""
         names = self.layers if layers is None else [layers] if isinstance(layers, str) else layers
-        chosen = [self._layer(name) for name in names]
+        chosen = [self._canvas(name) for name in names]
         left, top = self._corner(screen)
         if self.zoom <= 1:
-            self._draw(screen, chosen, left, top, self.zoom)
+            for canvas in chosen:
+                canvas.draw(screen, left, top, self.zoom)
             return
         # Enlarging the finished picture once is cheaper than enlarging each layer, and cannot open a seam.
         x, y = math.floor(left / self.zoom), math.floor(top / self.zoom)
         width, height = (math.ceil(side / self.zoom) + 1 for side in screen.get_size())
-        canvas = pygame.Surface((width, height), pygame.SRCALPHA, 32)
-        self._draw(canvas, chosen, x, y, 1)
-        enlarged = pygame.transform.scale(canvas, (round(width * self.zoom), round(height * self.zoom)))
+        small = pygame.Surface((width, height), pygame.SRCALPHA, 32)
+        for canvas in chosen:
+            canvas.draw(small, x, y, 1)
+        enlarged = pygame.transform.scale(small, (round(width * self.zoom), round(height * self.zoom)))
         screen.blit(enlarged, (round(x * self.zoom) - left, round(y * self.zoom) - top))
 
     def to_screen(self, screen: pygame.Surface, x: float, z: float) -> Pair:
@@ -103,20 +110,31 @@ class TileMap:
         return self._index.projection.to_metres((px + left) / self.zoom, (py + top) / self.zoom)
 
     def properties(self, of: float | str | None = None) -> dict[str, Any]:
-        """The custom properties of a tile by its gid, of a layer by its name, or else of the map.
+        """The custom properties of a tile by its gid, of a layer or a world's map by its name, or else of the whole.
 
         The gid may come straight from `world.sample`. Empty ground has none, and nor has ground that is not loaded.
         """
-        if of is None or isinstance(of, str):
-            return dict((self._index if of is None else self._layer(of)).properties)
-        tileset, number = self._baker.find(0 if math.isnan(of) else int(of))
+        if of is None:
+            return dict(self._index.properties)
+        if isinstance(of, str):
+            is_map = of in self._index.maps and of not in self._canvases
+            return dict(self._index.maps[of] if is_map else self._canvas(of).layer.properties)
+        tileset, number = self._tilesets.find(0 if math.isnan(of) else int(of))
         return dict(tileset.tiles[number].properties) if tileset and number in tileset.tiles else {}
 
-    def _layer(self, name: str) -> Layer:
-        if name not in self._layers:
-            known = ", ".join(f'"{other}"' for other in self._layers)
+    def _canvas(self, name: str) -> Canvas:
+        if name not in self._canvases:
+            known = ", ".join(f'"{other}"' for other in self._canvases)
             raise InvalidInputError(f'there is no layer "{name}"; this map has {known}')
-        return self._layers[name]
+        return self._canvases[name]
+
+    def _reach_of_layers(self) -> tuple[float, ...]:
+        """As `Tilesets.reach`, with the layers' offsets."""
+        layers = [layer for layer in self._index.layers if layer.kind == "tiles"]
+        offsets = [layer.offset for layer in layers] + [part.offset for layer in layers for part in layer.parts]
+        xs, ys = zip((0, 0), *offsets, strict=True)
+        left, up, right, down = self._tilesets.reach()
+        return left - min(xs), up - min(ys), right + max(xs), down + max(ys)
 
     def _corner(self, screen: pygame.Surface) -> tuple[int, int]:
         """The screen's top left among the zoomed map's pixels. It is whole, so that all pictures move in step."""
@@ -124,43 +142,26 @@ class TileMap:
         px, py = self._index.projection.to_pixels(*self.centre)
         return round(px * zoom) - screen.get_width() // 2, round(py * zoom) - screen.get_height() // 2
 
+    def _show_image(self, layer: Layer, image: Image) -> None:
+        across, down = (
+            max(1, _REPEATED_PIXELS // side) if repeats else 1
+            for side, repeats in zip(self._tilesets.size_of(image), layer.repeat, strict=True)
+        )
+        surface = self._tilesets.whole(image, layer.tint, (across, down))
+        self._canvases[layer.name].show(None, (0, 0), Picture(surface, *map(nearest, layer.offset)))
+
     def _show_object(self, node: Node) -> None:
-        layer = self._layers[node.key.channel]
+        canvas = self._canvases[node.key.channel]
+        position = self._index.projection.to_pixels(node.position[0], node.position[2])
         try:
             facts = object_of(node.properties)
-            if not (facts.gid and facts.visible):
+            part = self._parts.get((node.key.channel, facts.map))
+            if not (facts.gid and facts.visible) or (part and not part.visible):
                 return
-            sprite = self._baker.sprite(layer, facts, -node.rotation[1])
+            look = part or canvas.layer
+            picture = self._tilesets.of_object(facts, look.tint, position, -node.rotation[1])
         except (InvalidInputError, LimitError) as error:
             warnings.warn(f'the object "{node.name}" is not drawn: {error}', stacklevel=3)
             return
-        px, py = self._index.projection.to_pixels(node.position[0], node.position[2])
-        placed = Baked(sprite.surface, sprite.left + round(px), sprite.top + round(py))
-        self._shown[layer.name][node.key] = (py if layer.draw_order == "topdown" else 0, facts.order), placed
-
-    def _draw(self, target: pygame.Surface, layers: list[Layer], left: int, top: int, zoom: float) -> None:
-        width, height = target.get_size()
-        for layer in layers:
-            for _, baked in sorted(self._shown[layer.name].values(), key=lambda shown: shown[0]):
-                # Each edge is rounded by itself, so that neighbours meet at any zoom.
-                x, y = round(baked.left * zoom), round(baked.top * zoom)
-                w = round((baked.left + baked.surface.get_width()) * zoom) - x
-                h = round((baked.top + baked.surface.get_height()) * zoom) - y
-                for px in _visible(x - left, w, width, layer.repeat[0]):
-                    for py in _visible(y - top, h, height, layer.repeat[1]):
-                        target.blit(self._at_size(baked.surface, (w, h)), (px, py))
-
-    def _at_size(self, surface: pygame.Surface, size: tuple[int, int]) -> pygame.Surface:
-        if size == surface.get_size():
-            return surface
-        if surface not in self._shrunk or self._shrunk[surface].get_size() != size:
-            self._shrunk[surface] = pygame.transform.scale(surface, size)
-        return self._shrunk[surface]
-
-
-def _visible(start: int, length: int, screen_length: int, repeats: bool) -> Iterator[int]:
-    """Where along one axis of the screen a picture is to be drawn."""
-    if length and repeats:
-        yield from range(-(-start % length), screen_length, length)
-    elif length and -length < start < screen_length:
-        yield start
+        # Rounded, so that objects which are level in Tiled are still level after their trip through metres.
+        canvas.show(node.key, (round(position[1], 6) if look.draw_order == "topdown" else 0, facts.order), picture)

@@ -147,7 +147,7 @@ class _Viewer:
             self._tally.note(event)
             match event:
                 case streamer.NodeLoaded():
-                    self._shapes[event.key] = _outline(event.node)
+                    self._shapes[event.key] = _outline(event.node, self._index.projection)
                 case streamer.NodeUnloaded():
                     del self._shapes[event.key]
 
@@ -189,7 +189,7 @@ class _Viewer:
         pygame.draw.lines(chart, _INK, True, [middle + corner * scale for corner in seen], 2)
 
 
-def _outline(node: streamer.Node) -> list[tile_map.Pair]:
+def _outline(node: streamer.Node, projection: tile_map.Projection) -> list[tile_map.Pair]:
     """An object's shape as a line on the ground. Tile objects need none."""
     try:
         facts = tile_map.object_of(node.properties)
@@ -204,5 +204,7 @@ def _outline(node: streamer.Node) -> list[tile_map.Pair]:
     else:
         points = facts.points or [(0, 0), (width, 0), (width, depth), (0, depth)]
     closed = points if facts.shape == "polyline" else [*points, points[0]]
-    turned = (pygame.Vector2(point).rotate(-node.rotation[1]) for point in closed)
-    return [(node.position[0] + point.x, node.position[2] + point.y) for point in turned]
+    # Tiled turns a shape on the screen, not on the ground.
+    turned = (pygame.Vector2(projection.to_pixels(*point)).rotate(-node.rotation[1]) for point in closed)
+    shifts = (projection.to_metres(*point) for point in turned)
+    return [(node.position[0] + dx, node.position[2] + dz) for dx, dz in shifts]

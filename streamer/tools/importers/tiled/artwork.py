@@ -1,158 +1,148 @@
-"""A map's tilesets, and the images that come into the world with them."""
+"""Tilesets: read once for all maps, and numbered by each."""
 
-import io
-import itertools
-import re
-import warnings
-from collections.abc import Callable
+import bisect
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
-from PIL import Image
 
-from streamer.files.storage import disk
-from streamer.files.storage.blobs import read_whole
 from streamer.formats import tile_map
-from streamer.formats.tile_map import FOLDER, TILE_ID
-from streamer.model import paths
+from streamer.formats.tile_map import TILE_ID
 from streamer.tools.importers.tiled import documents
-from streamer.tools.importers.tiled.schema import Map, Point, Tile, Tileset, TilesetUse, rgba
+from streamer.tools.importers.tiled.classes import Classes
+from streamer.tools.importers.tiled.images import Images
+from streamer.tools.importers.tiled.references import References
+from streamer.tools.importers.tiled.schema import Point, Tile, Tileset, TilesetUse
 
-_IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "TGA", "TIFF")
 
+class Art(Struct, frozen=True, eq=False):
+    """A tileset, whatever its gids."""
 
-class _Entry(Struct, frozen=True):
-    first_gid: int
-    tileset: Tileset
+    written: Tileset
     tiles: dict[int, Tile]
-    file: Path
-    """The file that it is written in, which its images count from."""
+    described: tile_map.Tileset
+    count: int
+    sizes: dict[int, tuple[int, int]]
+    """Of the tiles that have their own images."""
+
+    def size_of(self, number: int) -> tuple[int, int] | None:
+        """None if it has no image."""
+        return self.sizes.get(number, self.described.tile_size if self.described.image else None)
 
 
-class Artwork:
-    def __init__(self, tiled: Map, file: Path, warn: Callable[[str], None]) -> None:
-        self.files: dict[str, bytes] = {}
-        """The images, by their paths in the world."""
-        self._is_isometric = tiled.orientation == "isometric"
-        self._warn = warn
-        self._images: dict[Path, str | None] = {}
-        self._taken: set[str] = set()
-        self._entries: list[_Entry] = []
-        for number, written in enumerate(tiled.tilesets, 1):
-            with documents.blaming(f"tileset {number}"):
-                use = documents.checked(written, TilesetUse)
-                if use.source is None:
-                    self._add(use.firstgid, written, file)
-                else:
-                    self._add_file(use.firstgid, documents.referred_to(file, use.source))
+class Library:
+    """What the maps of one import share."""
 
-    def gid_in_map(self, gid: int, use: TilesetUse, template: Path) -> int:
-        """A template numbers tiles by its own tileset, which the map has under another number, or not at all."""
-        if use.source is None or gid & TILE_ID < use.firstgid:
-            raise ValueError(f"its tile {gid} is not in an external tileset")
-        file = documents.referred_to(template, use.source)
-        entry = next((each for each in self._entries if each.file == file), None)
-        return gid - use.firstgid + (entry or self._add_file(self._first_free_gid(), file)).first_gid
+    def __init__(self, references: References, classes: Classes, warn: Callable[[str], None]) -> None:
+        self.references, self.classes, self.warn = references, classes, warn
+        self.images = Images(references, warn)
+        self._external: dict[Path, Art] = {}
+        self._embedded: dict[bytes, Art] = {}
 
-    def tile(self, gid: int) -> Tile | None:
-        entry = self._entry_of(gid)
-        return entry.tiles.get((gid & TILE_ID) - entry.first_gid) if entry else None
+    def external(self, file: Path) -> Art:
+        if file not in self._external:
+            written = documents.read(file, "tileset")
+            with documents.blaming(file):
+                self._external[file] = self._read(written, file, file.stem.encode(errors="replace").decode())
+        return self._external[file]
 
-    def anchor(self, gid: int) -> tile_map.Pair:
-        """Where in its picture a tile object's position lies, as shares of its width and height."""
-        entry = self._entry_of(gid)
-        alignment: str = entry.tileset.objectalignment if entry else "unspecified"
-        if alignment == "unspecified":
-            alignment = "bottom" if self._is_isometric else "bottomleft"
-        return (
-            0 if "left" in alignment else 1 if "right" in alignment else 0.5,
-            0 if "top" in alignment else 1 if "bottom" in alignment else 0.5,
-        )
+    def embedded(self, written: dict[str, Any], file: Path) -> Art:
+        """Maps that embed the same tileset share one."""
+        art = self._read(written, file, None)
+        return self._embedded.setdefault(msgspec.json.encode([art.described, art.written.objectalignment]), art)
 
-    def tilesets(self) -> list[tile_map.Tileset]:
-        return [self._describe(entry) for entry in self._entries]
-
-    def image(self, file: Path, reference: str | None, transparent: str | None) -> tile_map.Image | None:
-        """Brings an image in, once however often it is named."""
-        if not reference:
-            return None
-        location = documents.referred_to(file, reference)
-        if location not in self._images:
-            self._images[location] = self._bring_in(location)
-        path = self._images[location]
-        return tile_map.Image(path, rgba(transparent)[:3] if transparent else None) if path else None
-
-    def _add_file(self, first_gid: int, file: Path) -> _Entry:
-        written = documents.read(file, "tileset")
-        with documents.blaming(file):
-            return self._add(first_gid, written, file)
-
-    def _add(self, first_gid: int, written: dict[str, Any], file: Path) -> _Entry:
-        tileset = documents.checked(written, Tileset)
+    def _read(self, written: dict[str, Any], file: Path, source: str | None) -> Art:
+        tileset = documents.checked(written | {"tiles": _listed_tiles(written)}, Tileset)
         if tileset.image == "":
-            self._warn(f'the image of the tileset "{tileset.name}" is not a file; its tiles will be plain colours')
-        self._entries.append(entry := _Entry(first_gid, tileset, {tile.id: tile for tile in tileset.tiles}, file))
-        self._entries.sort(key=lambda each: each.first_gid)
-        return entry
-
-    def _entry_of(self, gid: int) -> _Entry | None:
-        return next((each for each in reversed(self._entries) if each.first_gid <= gid & TILE_ID), None)
-
-    def _first_free_gid(self) -> int:
-        if not self._entries:
-            return 1
-        last = self._entries[-1]
-        # Old files give no count of their tiles, so leave more room than a sheet can fill.
-        return last.first_gid + max(last.tileset.tilecount or 2**20, max(last.tiles, default=0) + 1)
-
-    def _describe(self, entry: _Entry) -> tile_map.Tileset:
-        tileset, offset = entry.tileset, entry.tileset.tileoffset or Point()
-        return tile_map.Tileset(
+            self.warn(f'the image of the tileset "{tileset.name}" is not a file; its tiles will be plain colours')
+        offset = tileset.tileoffset or Point()
+        image = self.images.named(file, tileset.image, tileset.transparentcolor)
+        described = tile_map.Tileset(
             name=tileset.name,
-            first_gid=entry.first_gid,
+            first_gid=0,
             tile_size=(tileset.tilewidth, tileset.tileheight),
             margin=tileset.margin,
             spacing=tileset.spacing,
             offset=(offset.x, offset.y),
             fits_grid=tileset.tilerendersize == "grid",
-            image=self.image(entry.file, tileset.image, tileset.transparentcolor),
-            properties=documents.values_of(tileset.properties),
-            tiles={tile.id: self._describe_tile(tile, entry.file) for tile in tileset.tiles},
+            image=image,
+            properties=self.classes.defaults(tileset.kind, "tileset") | self.classes.values_of(tileset.properties),
+            tiles={tile.id: self._describe(tile, file) for tile in tileset.tiles},
+            keeps_aspect=tileset.fillmode == "preserve-aspect-fit",
+            source=source or f"{tileset.name}:{image.path.rpartition('/')[2] if image else ''}",
         )
+        in_sheet = math.prod(described.grid_of(self.images.sizes[image.path])) if image else 0
+        count = max(tileset.tilecount, in_sheet, max(described.tiles, default=0) + 1)
+        sizes = {number: size for number, tile in described.tiles.items() if (size := self._size_of(tile))}
+        return Art(tileset, {tile.id: tile for tile in tileset.tiles}, described, count, sizes)
 
-    def _describe_tile(self, tile: Tile, file: Path) -> tile_map.Tile:
+    def _describe(self, tile: Tile, file: Path) -> tile_map.Tile:
+        kind = tile.kind or tile.type
         return tile_map.Tile(
-            kind=tile.kind or tile.type,
-            properties=documents.values_of(tile.properties),
-            image=self.image(file, tile.image, None),
+            kind=kind,
+            properties=self.classes.defaults(kind, "tile") | self.classes.values_of(tile.properties),
+            image=self.images.named(file, tile.image),
             area=(tile.x, tile.y, tile.width, tile.height),
             animation=[(frame.tileid, frame.duration) for frame in tile.animation],
         )
 
-    def _bring_in(self, location: Path) -> str | None:
-        if not disk.is_file(location):
-            self._warn(f"the image {location} was not found; put it there and import again")
+    def _size_of(self, tile: tile_map.Tile) -> tuple[int, int] | None:
+        if tile.image is None:
             return None
-        data = read_whole(disk.File.open(location), documents.FILE_BYTES)
-        # A map can name any file on the disk, and only pictures should end up in a pack that is shipped.
-        try:
-            with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-                Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS).load()
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-            self._warn(f"the image {location} was left out: it has over {Image.MAX_IMAGE_PIXELS:,} pixels")
-            return None
-        except (OSError, ValueError, SyntaxError):
-            self._warn(f"the image {location} was left out: it is damaged, or none of {', '.join(_IMAGE_FORMATS)}")
-            return None
-        name = portable(location.name)
-        choices = (f"{FOLDER}/images/{f'{number}-' if number > 1 else ''}{name}" for number in itertools.count(1))
-        path = next(each for each in choices if paths.fold(each) not in self._taken)
-        self._taken.add(paths.fold(path))
-        self.files[path] = data
-        return path
+        (left, top, width, height), whole = tile.area, self.images.sizes[tile.image.path]
+        size = min(width or whole[0], whole[0] - left), min(height or whole[1], whole[1] - top)
+        return size if min(size) > 0 else None
 
 
-def portable(name: str) -> str:
-    """A file name that every system and locale takes, and that a build does not leave out as hidden."""
-    return re.sub(r"^\.|\.$|[^\w.-]|^(?=(con|prn|aux|nul|com\d|lpt\d)\b)", "_", name[-60:], flags=re.I | re.ASCII)
+class Artwork:
+    """One map's tilesets."""
+
+    def __init__(self, tilesets: Sequence[dict[str, Any]], file: Path, library: Library) -> None:
+        self._library = library
+        self.uses: list[tuple[int, Art]] = []
+        """Each after its first gid, and in their order."""
+        for number, written in enumerate(tilesets, 1):
+            with documents.blaming(f"tileset {number}"):
+                use = documents.checked(written, TilesetUse)
+                if use.source:
+                    self.uses.append((use.firstgid, library.external(library.references.resolve(file, use.source))))
+                else:
+                    self.uses.append((use.firstgid, library.embedded(written, file)))
+        self.uses.sort(key=lambda use: use[0])
+
+    def find(self, gid: int) -> tuple[Art | None, int]:
+        """A gid's tileset, and the tile's number in it."""
+        if not (place := bisect.bisect_right(self.uses, gid & TILE_ID, key=lambda use: use[0])):
+            return None, 0
+        first_gid, art = self.uses[place - 1]
+        return art, (gid & TILE_ID) - first_gid
+
+    def gid_in_map(self, gid: int, use: TilesetUse, template: Path) -> int:
+        """A template numbers tiles by its own tileset, which the map has under another number, or not at all."""
+        if use.source is None or gid & TILE_ID < use.firstgid:
+            raise ValueError(f"its tile {gid} is not in an external tileset")
+        art = self._library.external(self._library.references.resolve(template, use.source))
+        if (first_gid := next((first for first, each in self.uses if each is art), None)) is None:
+            self.uses.append((first_gid := self._first_free_gid(), art))
+        return gid - use.firstgid + first_gid
+
+    def _first_free_gid(self) -> int:
+        if not self.uses:
+            return 1
+        first_gid, last = self.uses[-1]
+        # Old files give no count of their tiles, so leave more room than a sheet can fill.
+        return first_gid + max(last.written.tilecount or 2**20, last.count)
+
+
+def _listed_tiles(tileset: dict[str, Any]) -> Any:
+    """Before Tiled 1.2, JSON had the tiles by number, and their properties apart."""
+    tiles = tileset.get("tiles", {})
+    if not isinstance(tiles, dict):
+        return tiles
+    tiles, properties = (
+        documents.checked(each, dict[str, dict[str, Any]]) for each in (tiles, tileset.get("tileproperties", {}))
+    )
+    return [tiles.get(key, {}) | {"id": key, "properties": properties.get(key, {})} for key in tiles | properties]

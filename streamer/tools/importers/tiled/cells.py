@@ -27,11 +27,12 @@ def pieces_of(layer: Layer, is_infinite: bool) -> list[Piece]:
     return [Piece(layer.x, layer.y, layer.width, layer.height, layer.data)]
 
 
-def check_size(pieces: Iterable[Piece]) -> None:
+def checked_total(before: int, pieces: Iterable[Piece]) -> int:
     """Goes by what the file claims, before any of it is unpacked. A sliver costs as much as the chunks it crosses."""
-    tiles = sum(max(each.width, _SMALLEST_SIDE) * max(each.height, _SMALLEST_SIDE) for each in pieces)
+    tiles = before + sum(max(each.width, _SMALLEST_SIDE) * max(each.height, _SMALLEST_SIDE) for each in pieces)
     if tiles > MAP_TILES:
-        raise LimitError(f"its layers take {tiles:,} tiles; the limit is {MAP_TILES:,}")
+        raise LimitError(f"its layers bring the tiles to {tiles:,}; the limit is {MAP_TILES:,}")
+    return tiles
 
 
 def decode(layer: Layer, piece: Piece) -> Array:

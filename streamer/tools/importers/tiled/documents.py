@@ -1,7 +1,6 @@
 """Tiled's files. XML is rewritten in the shape of Tiled's JSON, so that one schema checks both."""
 
 import codecs
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import methodcaller
@@ -17,19 +16,17 @@ from streamer.files.storage import disk
 from streamer.files.storage.blobs import read_whole
 from streamer.formats import json_text
 from streamer.model import limits
-from streamer.tools.importers.tiled.schema import Property
 
 _T = TypeVar("_T")
 
 FILE_BYTES = 256 * limits.MIB
 _LAYER_TYPES = {"layer": "tilelayer", "objectgroup": "objectgroup", "imagelayer": "imagelayer", "group": "group"}
 _LISTS = {"map": ["layers", "tilesets"], "group": ["layers"], "objectgroup": ["objects"], "tileset": ["tiles"]}
-_PROPERTY_TYPES = {"int": int, "object": int, "float": float, "bool": bool}
 _BEFORE_TEXT = codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n"
 
 
-def read(file: Path, kind: str) -> dict[str, Any]:
-    """A "map", "tileset" or "template". The contents decide the format, whatever the extension."""
+def read(file: Path, kind: str, *or_kinds: str) -> dict[str, Any]:
+    """Such as a "map" or a "tileset". The contents decide the format, whatever the extension."""
     if not disk.is_file(file):
         raise NotFoundError(f"{file}: there is no such {kind} file")
     data = read_whole(disk.File.open(file), FILE_BYTES)
@@ -39,28 +36,19 @@ def read(file: Path, kind: str) -> dict[str, Any]:
         if is_xml:
             root = _parse_xml(data)
             document = _members(root) | {"type": root.tag}
+        elif kind == "objecttypes":
+            document = {kind: document}
         if not isinstance(document, dict):
             raise ValueError(f"this is not a Tiled {kind}")
-        if document.get("type", kind) != kind:
+        if document.get("type", kind) not in (kind, *or_kinds):
             raise ValueError(f"this is not a Tiled {kind}, but a {str(document['type'])[:40]!r}")
         _check_members(document, 0)
     return document
 
 
-def referred_to(file: Path, reference: str) -> Path:
-    """One spelling for each file. Like Tiled, it takes ".." by the letter and not through links."""
-    return Path(os.path.abspath(file.parent / reference.replace("\\", "/")))
-
-
 def checked(value: Any, kind: type[_T]) -> _T:
     """Lenient about numbers as text, because XML has nothing else."""
     return msgspec.convert(value, kind, strict=False)
-
-
-def values_of(properties: list[Property] | dict[str, Any]) -> dict[str, Any]:
-    if isinstance(properties, dict):
-        return properties
-    return {each.name: _value_of(each) for each in properties}
 
 
 @contextmanager
@@ -74,14 +62,6 @@ def blaming(place: object) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
     except (ValueError, msgspec.MsgspecError) as error:
         raise InvalidInputError(f"{place}: {error}") from None
-
-
-def _value_of(written: Property) -> Any:
-    with blaming(f'property "{written.name}"'):
-        if written.type == "list":
-            return [_value_of(each) for each in checked(written.value, list[Property])]
-        kind = _PROPERTY_TYPES.get(written.type)
-        return written.value if kind is None else checked(written.value, kind)
 
 
 def _check_members(value: dict[str, Any] | list[Any], depth: int) -> None:
@@ -117,7 +97,7 @@ def _members(element: Element) -> dict[str, Any]:
     for child in element:
         match element.tag, child.tag:
             case "map" | "group", tag if tag in _LAYER_TYPES:
-                members["layers"].append(_members(child) | {"type": _LAYER_TYPES[tag]})
+                members["layers"].append(_layer(child))
             case ("map", "tileset") | ("tileset", "tile") | ("objectgroup", "object"):
                 members[f"{child.tag}s"].append(_members(child))
             case ("template", "tileset" | "object") | (_, "tileoffset"):
@@ -125,7 +105,10 @@ def _members(element: Element) -> dict[str, Any]:
             case _, "properties":
                 members["properties"] = [_property(each) for each in child.iterfind("property")]
             case _, "image":
-                members |= {"image": child.get("source", ""), "transparentcolor": child.get("trans")}
+                members |= {"image": _image(child), "transparentcolor": child.get("trans") or None}
+            case "objecttypes", "objecttype":
+                defaults = [each.attrib | {"value": each.get("default", "")} for each in child.iterfind("property")]
+                members.setdefault("objecttypes", []).append(child.attrib | {"properties": defaults})
             case "layer", "data":
                 members |= _layer_data(child)
             case _, "animation":
@@ -140,12 +123,22 @@ def _members(element: Element) -> dict[str, Any]:
     return members
 
 
+def _layer(element: Element) -> dict[str, Any]:
+    members = _members(element) | {"type": _LAYER_TYPES[element.tag]}
+    if element.tag == "imagelayer" and "offsetx" not in members:  # As before Tiled 0.15.
+        return {"offsetx": members.pop("x", 0), "offsety": members.pop("y", 0)} | members
+    return members
+
+
+def _image(element: Element) -> str:
+    data = element.findtext("data")
+    return element.get("source") or (f"data:;base64,{data}" if data else "")
+
+
 def _property(element: Element) -> dict[str, Any]:
     value: Any = element.get("value", element.text or "")
     if element.get("type") == "class":
-        value = values_of(
-            checked([_property(each) for each in element.iterfind("properties/property")], list[Property])
-        )
+        value = [_property(each) for each in element.iterfind("properties/property")]
     elif element.get("type") == "list":
         value = [_property(each) for each in element.iterfind("item")]
     return element.attrib | {"value": value}

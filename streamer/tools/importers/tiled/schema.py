@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from streamer.formats.tile_map import TILE_ID, DrawOrder, RenderOrder, Rgba
 
@@ -22,12 +22,18 @@ class Property(Struct):
     value: Any
     name: str = ""
     type: str = "string"
+    propertytype: str = ""
+    member_type: str = field(default="", name="propertyType")
+    """The same, as a project spells it."""
+
+
+Properties: TypeAlias = list[Property] | dict[str, Any]
 
 
 class _Described(Struct, kw_only=True, rename={"kind": "class"}):
     name: str = ""
     kind: str = ""
-    properties: list[Property] | dict[str, Any] = []
+    properties: Properties = []
 
 
 class Point(Struct):
@@ -40,8 +46,8 @@ class Text(Struct):
 
 
 class Object(_Described, kw_only=True):
-    x: _Number
-    y: _Number
+    x: _Number = 0
+    y: _Number = 0
     id: _Count = 0
     type: str = ""
     width: _Number = 0
@@ -90,6 +96,7 @@ class Tileset(_Described, kw_only=True):
     tileoffset: Point | None = None
     objectalignment: _Alignment = "unspecified"
     tilerendersize: Literal["tile", "grid"] = "tile"
+    fillmode: Literal["stretch", "preserve-aspect-fit"] = "stretch"
     tiles: list[Tile] = []
 
 
@@ -112,6 +119,7 @@ class Layer(_Described, kw_only=True):
     type: Literal["tilelayer", "objectgroup", "imagelayer", "group"]
     visible: bool = True
     opacity: _Share = 1
+    mode: str = "normal"
     tintcolor: _Colour | None = None
     offsetx: _Number = 0
     offsety: _Number = 0
@@ -139,14 +147,55 @@ class Map(_Described, kw_only=True):
     layers: list[Layer]
     tilewidth: _Side
     tileheight: _Side
+    height: _Count = 0
     tilesets: list[dict[str, Any]] = []
     infinite: bool = False
-    orientation: Literal["orthogonal", "isometric", "staggered", "hexagonal"] = "orthogonal"
+    orientation: Literal["orthogonal", "isometric", "staggered", "hexagonal", "oblique"] = "orthogonal"
     renderorder: RenderOrder = "right-down"
     staggeraxis: Literal["x", "y"] = "y"
     staggerindex: Literal["odd", "even"] = "odd"
     hexsidelength: _Count = 0
+    skewx: _Place = 0
+    skewy: _Place = 0
     backgroundcolor: _Colour | None = None
+
+
+class WorldMap(Struct, rename="camel"):
+    file_name: str
+    x: _Place = 0
+    y: _Place = 0
+
+
+class Pattern(Struct, rename="camel"):
+    regexp: str
+    multiplier_x: _Place = 1
+    multiplier_y: _Place = 1
+    offset_x: _Place = 0
+    offset_y: _Place = 0
+
+
+class World(Struct):
+    maps: list[WorldMap] = []
+    patterns: list[Pattern] = []
+    properties: Properties = []
+
+
+class CustomType(Struct, rename="camel"):
+    name: str
+    type: str = "enum"
+    members: list[Property] = []
+    use_as: list[str] = field(default_factory=lambda: ["property", "map", "layer", "object", "tile", "tileset"])
+
+
+class ObjectType(Struct):
+    name: str
+    properties: list[Property] = []
+
+
+class Project(Struct, rename="camel"):
+    folders: list[str] = []
+    property_types: list[CustomType] = []
+    object_types_file: str = ""
 
 
 def rgba(colour: str) -> Rgba:
