@@ -60,17 +60,8 @@ class Downloads:
             loose = list(dict.fromkeys(path for scene in scenes for path in scene.asset_paths()))
             step = -(-len(loose) // _PARCELS) or 1
             for start in range(0, len(loose), step):
-                yield _Parcel(_LAST, partial(self._keep_loose, loose[start : start + step]))
-
-    def _keep_loose(self, wanted: list[str]) -> None:
-        for path in wanted:
-            for place in (place for mount in self._files.mounts() for place in mount._places(path)):
-                if isinstance(place.volume, WebFolder):
-                    place.volume.keep(place.inner)
-                if (entry := place.find()) is not None:
-                    if isinstance(place.volume, WebPack):
-                        self._files.read(path, entry.size_bytes)
-                    break
+                yield _Parcel(_LAST, partial(self._files.keep, loose[start : start + step]))
+        yield _Parcel(_LAST, partial(self._files.keep, []))  # It looks over all that was kept before.
 
 
 def _of_pack(volume: WebPack, records: list[Record]) -> Iterator[_Parcel]:

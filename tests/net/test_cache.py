@@ -155,3 +155,13 @@ def test_an_outage_is_one_failure_of_a_download(visit, host, noisy):
     host.fault = servers.answering(503)
     view = game.watch(0, 0, math.inf, deliver=False)
     assert [event.key for event in game.settle()] == [view] and view.failures == game.failures
+
+
+def test_a_later_download_brings_back_what_was_deleted_from_the_cache(visit, host, cache, noisy):
+    game = visit()
+    for _ in range(2):
+        shutil.rmtree(cache, ignore_errors=True)
+        with game.watch(0, 0, math.inf, deliver=False) as view:
+            game.settle()
+            assert view.ready and not view.failures
+        assert sum(map(len, worlds.files_in(cache).values())) > 2**21
