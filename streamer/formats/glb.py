@@ -4,18 +4,29 @@ import struct
 
 from streamer.errors import InvalidInputError
 
-_HEADER = struct.Struct("<4xIII4x")  # The file's version and size, then the size of its first chunk.
-_CHUNK_HEADER_BYTES = 8
+_HEADER = struct.Struct("<4xII")  # The file's version and size.
+_CHUNK_HEADER = struct.Struct("<I4s")  # The chunk's size and type.
+_BEFORE_JSON = b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"  # Byte-order marks and white space, in UTF-8 or UTF-16.
 
 
-def split(data: bytes) -> tuple[bytes, bytes]:
+def split(data: bytes) -> tuple[bytes, memoryview]:
     """The JSON, and a .glb's own buffer."""
     if not data.startswith(b"glTF"):
-        if not data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        if not data.lstrip(_BEFORE_JSON).startswith(b"{"):
             raise InvalidInputError("it is not a glTF file")
-        return data, b""
-    version, size_bytes, text_bytes = _HEADER.unpack_from(data.ljust(_HEADER.size, b"\0"))
-    if version != 2 or size_bytes > len(data):
+        return data, memoryview(b"")
+    version, size_bytes = _HEADER.unpack_from(data.ljust(_HEADER.size, b"\0"))
+    if version == 1:
+        raise InvalidInputError("it is glTF 1; export the model as glTF 2")
+    text_type, text, rest = _chunk(memoryview(data)[_HEADER.size : size_bytes])
+    if version != 2 or size_bytes > len(data) or text_type != b"JSON":
         raise InvalidInputError("it is not a whole glTF 2 file")
-    text_end = _HEADER.size + text_bytes
-    return data[_HEADER.size : text_end], data[text_end + _CHUNK_HEADER_BYTES : size_bytes]
+    buffer_type, buffer, _ = _chunk(rest)
+    return bytes(text).rstrip(b"\0"), buffer if buffer_type == b"BIN\0" else memoryview(b"")
+
+
+def _chunk(data: memoryview) -> tuple[bytes, memoryview, memoryview]:
+    """The first chunk's type and content, and what follows it."""
+    size_bytes, kind = _CHUNK_HEADER.unpack(bytes(data[: _CHUNK_HEADER.size]).ljust(_CHUNK_HEADER.size, b"\0"))
+    body = data[_CHUNK_HEADER.size :]
+    return kind, body[:size_bytes], body[size_bytes:]

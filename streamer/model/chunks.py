@@ -22,6 +22,8 @@ class Chunk(Struct, frozen=True, eq=False, gc=False):
     present: Mask
     """A [z, x] mask of the blocks that were written."""
     _counts: Array | None = None
+    _bare: Mask | None = None
+    """Of the blocks under `padded`, as [z, x]: those that are neither written nor generated. None if none is."""
 
     def block(self, bx: int, bz: int) -> Array | None:
         """One block, by its coordinates in the world, or None if it was never written."""

@@ -1,6 +1,7 @@
 """Real Panda3D, drawing in software with no window."""
 
 import numpy as np
+import pytest
 from panda3d import core
 
 import streamer
@@ -51,6 +52,13 @@ class Studio:
         """Indexed [y, x]."""
         return self._picture((x, -500, y), (0, 0, 0), side_m)
 
+    def from_the_front(self, draft, **options):
+        """A picture of a model alone, indexed [y, x] in glTF's axes, 4 m wide around its origin."""
+        (model := load(draft, **options)).reparent_to(self.scene)
+        picture = self._picture((0, 500, 0), (180, 0, 0), 4)
+        model.detach_node()
+        return picture
+
     def close(self):
         for world in self.worlds:
             world.close()
@@ -66,3 +74,28 @@ class Studio:
 
 def is_colour(picture, colour):
     return (np.abs(picture.astype(int) - colour) < 12).all(axis=-1)
+
+
+def colour_at(picture, x, y):
+    """Of a picture from the front, with the studio's tolerance."""
+    return pytest.approx(picture[int(PIXELS / 2 + 32 * y), int(PIXELS / 2 + 32 * x)].tolist(), abs=12)
+
+
+def load(draft, **options):
+    return panda3d.asset_decoders(**options)[".glb"](streamer.AssetFile("model.glb", draft.glb(), None))
+
+
+def drawn_corners(model, column="vertex"):
+    """Every corner of every primitive as it is now posed, in glTF's axes."""
+    for character in model.find_all_matches("**/+Character"):
+        character.node().force_update()
+    found = []
+    for path in model.find_all_matches("**/+GeomNode"):
+        matrix = path.get_net_transform().get_mat()
+        for geom in path.node().get_geoms():
+            reader = core.GeomVertexReader(geom.get_animated_vertex_data(True), column)
+            for vertex in geom.get_primitive(0).get_vertex_list():
+                reader.set_row(vertex)
+                x, y, z = (matrix.xform_point if column == "vertex" else matrix.xform_vec)(reader.get_data3())
+                found.append((-x, z, y))
+    return np.array(found)

@@ -5,6 +5,7 @@ import struct
 import subprocess
 import sys
 import wave
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from PIL import ImageFont
 import streamer
 from streamer.engines import panda3d
 from tests.engines.gltf_models import BLUE, GREEN, RED, box, glb, gltf, png
-from tests.engines.studio import BACKGROUND, is_colour
+from tests.engines.studio import BACKGROUND, PIPES, Studio, is_colour
 from tests.worlds import make_pack, node, scene_of, write_files
 
 STRIPES = png([RED, RED], [BLUE, BLUE])
@@ -114,6 +115,21 @@ def test_nodes_share_their_model_and_leave_nothing_behind(studio, tmp_path):
     studio.view.close()
     studio.settle()
     assert not studio.stage.shown and studio.scene.get_num_children() == model.node().get_num_parents() == 0
+
+
+def test_unloading_a_model_frees_its_buffers_and_textures(tmp_path):
+    if not ((pipe := PIPES.make_module_pipe("p3headlessgl")) and pipe.is_valid()):
+        pytest.skip("there is no OpenGL without a display here")
+    files = {"box.glb": glb(*box(texture="a.png")), "a.png": png([RED]), "s": scene_of(node("box", 0, 0, "box.glb"))}
+    with closing(Studio(pipe)) as studio:
+        studio.open(write_files(tmp_path, files), scene="s")
+        card = studio.buffer.get_gsg().get_prepared_objects()
+        for x, count in (0, 1), (5000, 0), (0, 1):
+            studio.view.move_to(x, 0)
+            studio.settle()
+            assert is_colour(studio.from_above(0, 0, 0.5), RED if count else BACKGROUND).all()
+            assert card.get_num_prepared_vertex_buffers() == card.get_num_prepared_index_buffers() == count
+            assert card.get_num_prepared_textures() == count
 
 
 def test_clearing_the_stage_empties_the_scene(studio, tmp_path):

@@ -83,6 +83,34 @@ def test_holes_and_unwritten_blocks_can_be_left_out(studio, tmp_path):
     assert squares.tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("border", [0, 1, 2])
+def test_a_slope_keeps_its_shading_beside_a_hole(studio, tmp_path, border):
+    heights = np.mgrid[-16:16, -16:16][1].astype("f4")
+    heights[11, 11] = np.nan
+    open_ground(studio, tmp_path, heights, border)
+    vertices = drawn_vertices(studio)
+    near = vertices[np.abs(vertices["position"][:, :2] + 10).max(axis=1) == 2]
+    assert near["normal"] == pytest.approx(np.tile(np.divide([-1, 0, 2], 5**0.5), (8, 1)), abs=1e-6)
+
+
+@pytest.mark.parametrize("border", [0, 2])
+def test_bounds_fit_what_is_drawn_even_after_the_game_changes_it(studio, tmp_path, border):
+    def check():
+        for path in studio.stage.shown.values():
+            box = path.node().get_geom(0).get_bounds()
+            assert (box.get_min(), box.get_max()) == path.get_tight_bounds(path)
+
+    open_ground(studio, tmp_path, ROUGH[:26, :22], border, terrain_decoder(written_only=True))
+    check()
+    edited = studio.stage.shown[streamer.ChunkKey("height", -2, -2)].node()
+    core.GeomVertexWriter(edited.modify_geom(0).modify_vertex_data(), "vertex").set_data3(-32, -32, 70)
+    for x in 5000, 0:
+        studio.view.move_to(x, 0)
+        studio.settle()
+    check()
+    assert edited.get_geom(0).get_bounds().get_max().z == 70
+
+
 def test_generated_ground_is_drawn_and_coloured_by_its_place(studio, tmp_path):
     decoder = terrain_decoder(lambda x, y, z, slope: np.stack([x > 60, y == 7, z > 60], axis=-1))
     generators = {"height": lambda region: np.full((region.depth, region.width), 7)}

@@ -1,22 +1,23 @@
 """Decoders for the files that Panda3D takes. None of them touches the real disk."""
 
-import io
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from panda3d import core
-from PIL import Image
 
 from streamer.engines import texts
-from streamer.engines.panda3d import models
+from streamer.engines.panda3d import materials, models
 from streamer.errors import InvalidInputError
+from streamer.formats import images
+from streamer.formats.gltf import baking
 from streamer.runtime.asset_file import AssetFile
 
-_IMAGE_FORMATS = ["PNG", "JPEG", "BMP", "TGA", "WEBP"]
+_T = TypeVar("_T")
+
 _SOUND_STEP_SAMPLES = 8192  # Decoding holds the GIL, so the game's thread gets a turn between steps.
 _MOST_SAMPLES = 2**28
 
@@ -27,9 +28,11 @@ def asset_decoders(*, pbr: bool = False) -> dict[str, Callable[[AssetFile], Any]
     Models draw with or without shaders. With `pbr` they keep all of their materials, and need a shader such as
     simplepbr's.
     """
+    model = _in_two_steps(partial(baking.bake, pbr=pbr), finish=models.finish)
+    texture = _in_two_steps(images.read, finish=_texture)
     return {
-        **dict.fromkeys((".glb", ".gltf"), partial(models.decode, pbr=pbr)),
-        **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tga", ".webp"), _texture),
+        **dict.fromkeys((".glb", ".gltf"), model),
+        **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tga", ".webp"), texture),
         **dict.fromkeys((".wav", ".ogg", ".opus", ".flac"), _sound),
         **dict.fromkeys((".ttf", ".otf"), _font),
         ".txt": texts.decode_text,
@@ -62,16 +65,13 @@ class _Texture(core.Texture):
         return int(self.estimate_texture_memory())
 
 
-def _texture(file: AssetFile) -> core.Texture:
-    try:
-        with Image.open(io.BytesIO(file.data), formats=_IMAGE_FORMATS) as picture:
-            pixels = picture.convert("RGBA").tobytes("raw", "BGRA", 0, -1)  # Panda3D's rows run from the bottom.
-    except OSError:
-        raise InvalidInputError("it is not a whole image") from None
-    texture = _Texture(file.path)
-    texture.setup_2d_texture(*picture.size, core.Texture.T_unsigned_byte, core.Texture.F_rgba)
-    texture.set_ram_image(pixels)
-    return texture
+def _texture(image: images.Picture) -> core.Texture:
+    return materials.load_pixels(_Texture(image.path), image.pixels)
+
+
+def _in_two_steps(work: Callable[[AssetFile], _T], *, finish: Callable[[_T], Any]) -> Callable[[AssetFile], Any]:
+    """`work` needs no Panda3D and gives plain data, so it can run in another process. `finish` only copies."""
+    return lambda file: finish(work(file))
 
 
 def _sound(file: AssetFile) -> Sound:

@@ -1,14 +1,22 @@
 """Geometry: from numpy arrays into Panda3D, what it weighs, and off the graphics card again."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 from panda3d import core
 
+from streamer.engines.panda3d import gil
 from streamer.model.grid import Array
 
 VERTEX = np.dtype([("position", "f4", 3), ("normal", "f4", 3), ("colour", "u1", 4)])
-"""The layout of `GeomVertexFormat.get_v3n3c4()`."""
+"""The layout of `FORMAT`."""
+FORMAT = core.GeomVertexFormat.get_v3n3c4()
+PAINTED = core.RenderState.make(core.ColorAttrib.make_vertex())
+NODE_BYTES = 1024
 
-_NODE_BYTES = 1024
+_STATIC = core.Geom.UH_static
+_PRIMITIVES = {1: core.GeomPoints, 2: core.GeomLines, 3: core.GeomTriangles}
+_QUICK_COPY_BYTES = 2**17
 
 
 class Model(core.NodePath):
@@ -16,11 +24,63 @@ class Model(core.NodePath):
 
     def __init__(self, path: core.NodePath) -> None:
         super().__init__(path)
-        self.nbytes = _NODE_BYTES + sum(each.estimate_texture_memory() for each in self.find_all_textures())
+        self.nbytes = NODE_BYTES + sum(each.estimate_texture_memory() for each in self.find_all_textures())
         for node in geom_nodes(self):
             for geom in node.get_geoms():
-                self.nbytes += _NODE_BYTES + geom.get_num_bytes() + geom.get_vertex_data().get_num_bytes()
+                self.nbytes += NODE_BYTES + geom.get_num_bytes() + geom.get_vertex_data().get_num_bytes()
         self.get_bounds()  # Or the first frame that shows it would walk its vertices.
+
+
+class Surface:
+    """A `Geom` whose bounds cost nothing to find.
+
+    Panda3D finds them by reading every corner, under the GIL: 18 ms for 100,000 triangles. So it is shown only the
+    vertices that touch the bounding box, and the primitive is filled in behind its back. Unlike `set_bounds`, that
+    leaves it to find them again if the game flattens or edits the mesh.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        layout: core.GeomVertexFormat,
+        vertices: Array,
+        primitive: core.GeomPrimitive,
+        extremes: Iterable[int],
+    ) -> None:
+        self._array = array_of(layout.get_array(0), vertices)
+        self._primitive = primitive
+        self._outline = type(primitive)(_STATIC)
+        self._outline.make_indexed()
+        for vertex in extremes:
+            self._outline.add_vertex(vertex)
+        data = core.GeomVertexData(name, layout, _STATIC)
+        data.set_array(0, self._array)
+        self.geom = core.Geom(data)
+        self.geom.set_bounds_type(core.BoundingVolume.BT_box)
+        self._attach()
+
+    def release_buffers(self) -> None:
+        self._array.release_all()
+        self.geom.clear_primitives()  # A primitive frees its buffer only when it dies.
+        self._attach()
+
+    def _attach(self) -> None:
+        self.geom.add_primitive(attached := self._outline.make_copy())
+        self.geom.get_bounds()
+        attached.assign(self._primitive)  # They share their indices.
+
+
+class Built(Model):
+    """A model whose maker knows its size, and so need not walk it."""
+
+    def __init__(self, path: core.NodePath, nbytes: int, surfaces: Iterable[Surface]) -> None:
+        core.NodePath.__init__(self, path)
+        self.nbytes = nbytes
+        self._keep(surfaces)
+        self.get_bounds()
+
+    def _keep(self, surfaces: Iterable[Surface]) -> None:
+        self._surfaces = {each.geom.this: each for each in surfaces}
 
 
 def mesh(name: str, vertices: Array, triangles: Array | None = None) -> core.NodePath:
@@ -28,31 +88,63 @@ def mesh(name: str, vertices: Array, triangles: Array | None = None) -> core.Nod
     node = core.GeomNode(name)
     corners = np.arange(vertices.size) if triangles is None else triangles
     if corners.size:
-        data = core.GeomVertexData(name, core.GeomVertexFormat.get_v3n3c4(), core.Geom.UH_static)
-        data.modify_array_handle(0).copy_data_from(vertices.tobytes())
-        primitive, is_small = core.GeomTriangles(core.Geom.UH_static), vertices.size < 2**16
-        primitive.set_index_type(core.Geom.NT_uint16 if is_small else core.Geom.NT_uint32)
-        primitive.modify_vertices().modify_handle().copy_data_from(corners.astype("u2" if is_small else "u4").tobytes())
+        data = core.GeomVertexData(name, FORMAT, _STATIC)
+        data.set_array(0, array_of(FORMAT.get_array(0), np.ascontiguousarray(vertices)))
         geom = core.Geom(data)
-        geom.add_primitive(primitive)
+        geom.add_primitive(primitive_of(corners.reshape(-1, 3), vertices.size))
         # Quicker to find than a sphere, and far tighter on flat ground.
         geom.set_bounds_type(core.BoundingVolume.BT_box)
-        node.add_geom(geom, core.RenderState.make(core.ColorAttrib.make_vertex()))
+        node.add_geom(geom, PAINTED)
     return core.NodePath(node)
 
 
+def array_of(layout: core.GeomVertexArrayFormat, rows: Array) -> core.GeomVertexArrayData:
+    array = core.GeomVertexArrayData(layout, _STATIC)
+    if rows.nbytes <= _QUICK_COPY_BYTES:
+        array.modify_handle().copy_data_from(rows.reshape(-1).view(np.uint8))
+    else:
+        array.unclean_set_num_rows(rows.nbytes // layout.get_stride())
+        gil.copy_into(array, rows)
+    return array
+
+
+def primitive_of(corners: Array, vertices: int) -> core.GeomPrimitive:
+    """Points, lines or triangles, by the width of `corners`, whose numbers are all below `vertices`."""
+    primitive, is_small = _PRIMITIVES[corners.shape[1]](_STATIC), vertices < 2**16
+    primitive.set_index_type(core.Geom.NT_uint16 if is_small else core.Geom.NT_uint32)
+    primitive.make_indexed()
+    numbers = np.ascontiguousarray(corners, "u2" if is_small else "u4")
+    primitive.set_vertices(indices := array_of(primitive.get_vertices().get_array_format(), numbers))
+    # Or it would read them all to find out. The two tables are for strips, and are not used.
+    primitive.set_minmax(0, vertices - 1, indices, indices)
+    return primitive
+
+
 def geom_nodes(path: core.NodePath) -> list[core.GeomNode]:
-    below = [each.node() for each in path.find_all_matches("**/+GeomNode") if each != path]
-    return [path.node(), *below] if path.node().is_geom_node() else below
+    """Each one once, however many instances it has."""
+    found, waiting = {}, [path.node()]
+    while waiting:  # `find_all_matches` takes time as the square of a node's instances.
+        if (node := waiting.pop()).this not in found:
+            found[node.this] = node
+            waiting += map(node.get_child, range(node.get_num_children()))
+    return [each for each in found.values() if each.is_geom_node()]
 
 
 def release_buffers(path: core.NodePath) -> None:
     """Free the graphics card's copy of the geometry. Drawing it again uploads it again."""
+    surfaces: Mapping[int, Surface] = path._surfaces if isinstance(path, Built) else {}
     for node in geom_nodes(path):
-        for geom in node.modify_geoms():
-            data = geom.modify_vertex_data()
-            for index in range(data.get_num_arrays()):
-                data.modify_array(index).release_all()
-            for index in range(geom.get_num_primitives()):
-                # A primitive frees its buffer only when it dies. The copy shares its indices.
-                geom.set_primitive(index, geom.get_primitive(index).make_copy())
+        for index in range(node.get_num_geoms()):
+            # A game that has changed a geom has a copy of it, since Panda3D copies what another holds and has read.
+            if (surface := surfaces.get(node.get_geom(index).this)) is not None:
+                surface.release_buffers()
+            else:
+                _release_any(node.modify_geom(index))
+
+
+def _release_any(geom: core.Geom) -> None:
+    data = geom.modify_vertex_data()
+    for index in range(data.get_num_arrays()):
+        data.modify_array(index).release_all()
+    for index in range(geom.get_num_primitives()):
+        geom.set_primitive(index, geom.get_primitive(index).make_copy())

@@ -1,18 +1,20 @@
 """The part of the scene graph that follows a world's events."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from panda3d import core
 
 from streamer.engines.panda3d import meshes
+from streamer.engines.panda3d.models import Lit
 from streamer.engines.panda3d.terrain import Borderless
 from streamer.model import transforms
 from streamer.model.events import AssetUnloaded, ChunkLoaded, ChunkUnloaded, Event, NodeLoaded, NodeUnloaded
 from streamer.model.keys import ChunkKey, NodeKey
-from streamer.model.nodes import Node
 from streamer.model.transforms import Transform
 
 _UNSCALED = (1.0, 1.0, 1.0)
+_ONE = core.LVecBase3(1, 1, 1)
 
 
 class Stage:
@@ -23,62 +25,83 @@ class Stage:
         self._paths: dict[ChunkKey | NodeKey, core.NodePath] = {}
         self._poses: dict[NodeKey, Transform] = {}
         self._borderless: dict[ChunkKey, Borderless] = {}
+        self._lit: dict[NodeKey, core.NodePath] = {}
         self.shown: Mapping[ChunkKey | NodeKey, core.NodePath] = self._paths
 
     def handle(self, event: Event) -> core.NodePath | None:
         """Give it every event. Returns the `NodePath` that the event added to the scene, if it added one."""
-        match event:
-            case ChunkLoaded(value=core.NodePath()):
-                self._paths[event.key] = event.value.instance_to(self._parent)
-                if isinstance(event.value, Borderless):
-                    self._borderless[event.key] = event.value
-                    self._stitch_around(event.key)
-                event.value.get_bounds()  # Stale if it was shown before. Found now, they count against poll's budget.
-                return self._paths[event.key]
-            case NodeLoaded():
-                self._paths[event.key] = self._place(event.node, event.asset)
-                return self._paths[event.key]
-            case ChunkUnloaded() if event.key in self._paths:
-                self._paths.pop(event.key).detach_node()
-                if self._borderless.pop(event.key, None) is not None and not event.replaced:
-                    self._stitch_around(event.key)
-                meshes.release_buffers(event.value)
-            case NodeUnloaded() if event.key in self._paths:
-                del self._poses[event.key]
-                _take_down(self._paths.pop(event.key))
-            case AssetUnloaded(value=core.NodePath()):
-                meshes.release_buffers(event.value)
-                for texture in event.value.find_all_textures():
-                    texture.release_all()
-            case AssetUnloaded(value=core.Texture()):
-                event.value.release_all()
-        return None
+        handler = _HANDLERS.get(type(event))
+        return handler(self, event) if handler else None
 
     def clear(self) -> None:
         """Take everything out of the scene, for when the world is closed and no unloads will come."""
         for path in filter(None, self._paths.values()):
             path.detach_node()
+        for holder in self._lit.values():
+            holder.clear_light()
+        self._lit.clear()
         self._paths.clear()
         self._poses.clear()
         self._borderless.clear()
 
-    def _place(self, node: Node, asset: object) -> core.NodePath:
+    def _show_chunk(self, event: ChunkLoaded) -> core.NodePath | None:
+        if not isinstance(value := event.value, core.NodePath):
+            return None
+        path = self._paths[event.key] = value.instance_to(self._parent)
+        if isinstance(value, Borderless):
+            self._borderless[event.key] = value
+            self._stitch_around(event.key)
+        value.get_bounds()  # They may be stale. Found now, they count against poll's budget.
+        return path
+
+    def _hide_chunk(self, event: ChunkUnloaded) -> None:
+        if (path := self._paths.pop(event.key, None)) is not None:
+            path.detach_node()
+            if self._borderless.pop(event.key, None) is not None and not event.replaced:
+                self._stitch_around(event.key)
+            meshes.release_buffers(event.value)
+
+    def _show_node(self, event: NodeLoaded) -> core.NodePath:
         # Scale goes on the model alone. Inherited, an uneven one would shear the children and a zero would lose them.
-        whole = node.transform("panda3d")
-        pose = self._poses[node.key] = Transform(whole.position, whole.quaternion, _UNSCALED)
-        parent = self._parent
-        if node.parent in self._poses:
-            parent, pose = self._paths[node.parent], transforms.relative(self._poses[node.parent], pose)
-        path = parent.attach_new_node(node.name)
+        node, asset, parent = event.node, event.asset, self._parent
+        pose = whole = self._poses[event.key] = node.transform("panda3d")
+        if node.parent is not None and (above := self._poses.get(node.parent)) is not None:
+            unscaled = Transform(above.position, above.quaternion, _UNSCALED)
+            parent, pose = self._paths[node.parent], transforms.relative(unscaled, whole)
+        path = self._paths[event.key] = parent.attach_new_node(event.key.name)
         x, y, z, w = pose.quaternion
-        path.set_pos_quat(pose.position, core.LQuaternion(w, x, y, z))
-        if isinstance(asset, core.NodePath) and (volume := whole.scale[0] * whole.scale[1] * whole.scale[2]):
+        path.set_pos_quat_scale(core.LVecBase3(*pose.position), core.LQuaternion(w, x, y, z), _ONE)
+        wide, deep, high = whole.scale
+        if isinstance(asset, core.NodePath) and (volume := wide * deep * high):
             holder = path.attach_new_node("model")
-            holder.set_scale(whole.scale)
+            if whole.scale != _UNSCALED:
+                holder.set_scale(wide, deep, high)
             if volume < 0:
                 holder.set_attrib(core.CullFaceAttrib.make_reverse())
-            asset.instance_to(holder)
+            instance = asset.instance_to(holder)
+            if isinstance(asset, Lit):  # The priority overrules the model's own setting, whose lights stand nowhere.
+                for light in instance.find_all_matches("**/+Light"):
+                    holder.set_light(light, 1)
+                self._lit[event.key] = holder
         return path
+
+    def _hide_node(self, event: NodeUnloaded) -> None:
+        if (path := self._paths.pop(event.key, None)) is None:
+            return
+        del self._poses[event.key]
+        if self._lit and (holder := self._lit.pop(event.key, None)) is not None:
+            holder.clear_light()  # A node lit from below it would never be freed.
+        if path:  # The game may have removed it already.
+            path.node().remove_all_children()  # Or a game that still holds the path would hold the shared model too.
+            path.detach_node()
+
+    def _release_asset(self, event: AssetUnloaded) -> None:
+        if isinstance(event.value, core.NodePath):
+            meshes.release_buffers(event.value)
+            for texture in event.value.find_all_textures():
+                texture.release_all()
+        elif isinstance(event.value, core.Texture):
+            event.value.release_all()
 
     def _stitch_around(self, key: ChunkKey) -> None:
         for each in _square(key, -1):
@@ -87,12 +110,14 @@ class Stage:
                 chunk.stitch(right, far, corner)
 
 
+_HANDLERS: dict[type, Callable[[Stage, Any], core.NodePath | None]] = {
+    ChunkLoaded: Stage._show_chunk,
+    ChunkUnloaded: Stage._hide_chunk,
+    NodeLoaded: Stage._show_node,
+    NodeUnloaded: Stage._hide_node,
+    AssetUnloaded: Stage._release_asset,
+}
+
+
 def _square(key: ChunkKey, step: int) -> Iterator[ChunkKey]:
     return (ChunkKey(key.channel, key.cx + dx, key.cz + dz) for dz in (0, step) for dx in (0, step))
-
-
-def _take_down(path: core.NodePath) -> None:
-    if path:  # The game may have removed it already.
-        # Or a game that still holds the path would hold the shared model too.
-        path.node().remove_all_children()
-        path.detach_node()
