@@ -193,6 +193,14 @@ def test_one_name_moves_every_mesh_that_has_the_target(actor_of):
     assert drawn_corners(actor) == pytest.approx(np.vstack([2 * SQUARE] * 2), abs=1e-5)
 
 
+def test_morphs_are_not_left_to_a_shader_that_skins():
+    draft, flag = Draft(), core.ShaderAttrib.F_hardware_skinning
+    draft.node(mesh=draft.mesh(targets=[{"POSITION": QUAD}]))
+    above = core.RenderState.make(core.ShaderAttrib.make().set_flag(flag, True))
+    own = load(draft, pbr=True).find("**/+GeomNode").node().get_geom_state(0)
+    assert not above.compose(own).get_attrib(core.ShaderAttrib).get_flag(flag)
+
+
 def test_a_morph_comes_before_the_skin_and_turns_flat_normals():
     draft = Draft(skins=[{"joints": [1]}])
     tilt = [{"POSITION": QUAD[:, 1:2] * np.array([0, -1, -1], "f4")}]

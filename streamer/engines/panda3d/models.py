@@ -27,6 +27,10 @@ _CONTENTS = {
     "COLOR": core.Geom.C_color,
 }
 _LIGHTS = {"point": core.PointLight, "directional": core.DirectionalLight, "spot": core.Spotlight}
+# Where a shader does the skinning, as simplepbr's can, Panda3D drops morphs and draws a mesh with no skin as nothing.
+_POSED_IN_SOFTWARE = core.RenderState.make(
+    core.ShaderAttrib.make().set_flag(core.ShaderAttrib.F_hardware_skinning, False)
+)
 _LUMENS_PER_WATT = 683  # Blender's figure, so that a lamp is as bright under simplepbr as it was there.
 
 
@@ -95,7 +99,8 @@ class _Builder:
         if mesh not in self._meshes:
             node = self._meshes[mesh] = core.GeomNode(mesh.name)
             for part in gil.in_turns(mesh.primitives):
-                node.add_geom(self._geom(mesh, part), self._states.get(part.material, part.is_lit))
+                state = self._states.get(part.material, part.is_lit)
+                node.add_geom(self._geom(mesh, part), state.compose(_POSED_IN_SOFTWARE) if part.morphs else state)
         return self._meshes[mesh]
 
     def _geom(self, mesh: baked.Mesh, part: baked.Primitive) -> core.Geom:
