@@ -1,7 +1,6 @@
 """What a game would write by hand: chunks in SQLite, loaded in the frame or by a thread pool."""
 
 import json
-import math
 import sqlite3
 import threading
 import time
@@ -72,9 +71,9 @@ def by_hand(location: Path, *, pooled: bool) -> Iterator[game.Step]:
         for node in chunk[2] if chunk else ():
             shown[node["Name"]] = node
 
-    def step(x: float, z: float, budget_s: float = 0.002) -> bool:
+    def step(x: float, z: float) -> bool:
         nonlocal home
-        deadline = time.perf_counter() + budget_s
+        deadline = time.perf_counter() + 0.002
         if home != (here := (int(x // SIDE), int(z // SIDE))):
             home, wanted = here, dict.fromkeys(cells_touched(x, z, game.RADIUS + SIDE))
             for cell in coming.keys() - wanted:
@@ -92,6 +91,4 @@ def by_hand(location: Path, *, pooled: bool) -> Iterator[game.Step]:
         return here in loaded
 
     with ThreadPoolExecutor(1) as pool:  # More threads only fight over the GIL.
-        while not step(*game.position(0), math.inf) or coming:
-            time.sleep(0.01)
         yield step

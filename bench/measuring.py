@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-_SRTM = Path(__file__).parents[2] / "shared/data/heightmaps/N44W072.hgt"
+SHARED = Path(__file__).parents[2] / "shared"
+_SRTM = SHARED / "data/heightmaps/N44W072.hgt"
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,8 @@ class Row:
     ratio: float
     at_most: float | None = None
     at_least: float | None = None
-    samples: tuple[str, list[float]] | None = None
-    """A label and frame times, for the plot."""
+    samples: dict[str, list[float]] | None = None
+    """Frame times by label, for the plot."""
 
     def __str__(self) -> str:
         target, met = "", ""

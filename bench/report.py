@@ -17,7 +17,7 @@ def write(table: str, rows: list[Row]) -> None:
     page.write_text(text, "utf-8")
     figure = Figure(figsize=(12, 4.2), layout="constrained")
     frames, reads = figure.subplots(1, 2)
-    for label, times in (row.samples for row in rows if row.samples):
+    for label, times in {label: times for row in rows for label, times in (row.samples or {}).items()}.items():
         frames.plot([100 * n / len(times) for n in range(len(times))], [1000 * t for t in sorted(times)], label=label)
     frames.axhline(1000 / 60, color="grey", linestyle=":")
     frames.set(

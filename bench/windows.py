@@ -65,7 +65,7 @@ def cold(scratch: Path, heights: np.ndarray) -> Iterator[Row]:
     looped: dict[tuple[int, int], np.ndarray] = {}
 
     def ours() -> None:
-        with streamer.open(scratch / "world.pak") as world:
+        with streamer.open(scratch / "world.pak", worker="thread") as world:
             world.add_window(streamer.Circle(CENTRE, CENTRE, RADIUS))
             chunks.update((event.key, event.chunk) for event in world.poll_until_settled())
 

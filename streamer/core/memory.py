@@ -21,6 +21,8 @@ class Memory:
         self.is_starved = False
         """Whether something has had to wait for room in this step."""
         self.must_ration = False
+        self.has_room = True
+        """Whether twice as much could be claimed."""
         self._items = items
         self._is_tight = False
         self._forgotten: list[int] = []
@@ -104,7 +106,8 @@ class Memory:
     def ration(self, lanes: list[Lane | None]) -> Array:
         """Refuse whatever comes last by priority and nearness until the rest fits. Returns what is newly refused."""
         items, self.must_ration = self._items, False
-        fits = items.size @ ((items.wants > 0) | (items.keeps > 0)) <= self.limit_bytes
+        claimed_bytes = int(items.size @ (items.wants + items.keeps > 0))
+        fits, self.has_room = claimed_bytes <= self.limit_bytes, 2 * claimed_bytes <= self.limit_bytes
         if fits and not self._is_tight:
             return NO_SLOTS
         is_refused = np.zeros_like(items.is_refused)

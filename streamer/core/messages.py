@@ -35,6 +35,8 @@ class Aim(Struct):
     number: int
     footprints: list[Footprint]
     """Where the window is, then the steps beside that where it has just been."""
+    margin: float
+    """In chunks: what is kept around the first."""
     x: float
     z: float
     time_s: float
@@ -201,6 +203,7 @@ class Summary(Struct, frozen=True):
     bytes_read: int = 0
     is_settled: bool = False
     is_changing: bool = False
+    has_room: bool = False
 
 
 class Update(Struct):

@@ -223,7 +223,8 @@ class Planner:
         is_busy = self._is_changing or self._outbox.offers or self.memory.is_evicting() or not self._is_listening
         names, held = ["", *self._streams, ""], self.memory.bytes_by_stream
         by_channel = {names[stream]: held.item(stream) for stream in held.nonzero()[0].tolist()}
-        return Summary(by_channel, reads, bytes_read, self._statuses.is_settled and not is_busy, self._is_changing)
+        is_settled = self._statuses.is_settled and not is_busy
+        return Summary(by_channel, reads, bytes_read, is_settled, self._is_changing, self.memory.has_room)
 
     def _source(self, name: str) -> Source:
         channel, block_size, most_fields = self._manifest.channels[name], self._manifest.block_size, 0

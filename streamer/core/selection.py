@@ -47,7 +47,7 @@ class Source(Struct, frozen=True):
 class Lane:
     def __init__(self, number: int, view: int, source: Source, role: int, priority: float) -> None:
         self.number, self.view, self.source, self.role, self.priority = number, view, source, role, priority
-        self.margin = KEEP_MARGIN * source.chunk_size if role == DELIVER else 0
+        self.margin = 0.0
         self.footprints: list[Footprint] = []
         self.centre = 0.0, 0.0
         self.is_settled = False
@@ -106,10 +106,11 @@ class Selection:
         self.lanes[lane.number] = None
         self._free.append(lane.number)
 
-    def aim(self, lane: Lane, touched: list[Footprint], x: float = 0, z: float = 0) -> None:
+    def aim(self, lane: Lane, touched: list[Footprint], x: float = 0, z: float = 0, margin: float = 0) -> None:
         """Want all that the footprints touch, nearest to (x, z) first. With none, the lane lets go of everything."""
         if touched or lane.footprints:
             lane.footprints, lane.centre, lane.is_settled = touched, (x, z), False
+            lane.margin = margin * lane.source.chunk_size * (lane.role == DELIVER)
             self._due.setdefault(lane, False)
 
     def review(self, lanes: list[Lane], *, is_change: bool) -> None:

@@ -56,7 +56,7 @@ class WindowView(View):
         for lane in self.lanes:
             # An endless window that delivers nothing is there to fill the disk cache, not memory.
             is_in_use = lane.role == DELIVER or (lane.role == DOWNLOAD) == is_endless
-            self._selection.aim(lane, aim.footprints if is_in_use else [], aim.x, aim.z)
+            self._selection.aim(lane, aim.footprints if is_in_use else [], aim.x, aim.z, aim.margin)
         self._motion.mark(aim.x, aim.z, aim.time_s, is_jump=aim.is_jump or is_endless)
         self._look_ahead(aim.footprints[0], aim.x, aim.z)
 

@@ -15,6 +15,7 @@ from streamer.model.grid import Array
 # Ground within this many chunks of a footprint is kept, or a player pacing along an edge would reload the same row at
 # every step. The player may stand half a chunk off the footprint on each axis, and 1.28 + 0.71 stays within rule 2.
 KEEP_MARGIN = 1.28
+STRIDE_MARGIN = 0.58  # The player may stand a whole chunk off a stride on each axis, and 0.58 + 1.42 is still 2.
 
 FAR_AWAY = 1e50
 """Where assets lie, which have no place of their own."""

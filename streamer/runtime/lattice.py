@@ -1,16 +1,21 @@
 """A window's area, snapped to a lattice so that most frames change nothing.
 
 A footprint covers the area at every position within one step. What it wants is a pure function of that step, so ground
-that was paced once holds no surprises the second time.
+that was paced once holds no surprises the second time. A window that keeps going one way takes a *stride* instead: one
+footprint for the next few steps, since planning costs about the same for one step as for four.
 """
 
+import itertools
 import math
+from collections import deque
 from typing import TypeAlias
 
 from streamer.model.areas import Area, Circle, Rect, centre_of
 from streamer.model.footprints import EVERYWHERE, Footprint
 
 _STEPS_PER_CHUNK = 4
+_STRIDE_STEPS = 3
+_RUN_UP_STEPS = 6  # More than any pacing covers.
 
 Spot: TypeAlias = tuple[int, ...]
 """Where an area is on the lattice: a circle's centre, or a rectangle's edges."""
@@ -23,6 +28,7 @@ class Lattice:
         self._is_endless = isinstance(area, Circle) and math.isinf(area.radius)
         # An endless window wants the same from anywhere. Only its order changes, and sorting a world is not cheap.
         self._step = chunk_size * 2 if self._is_endless else chunk_size / _STEPS_PER_CHUNK
+        self._trail: deque[Spot] = deque(maxlen=_RUN_UP_STEPS + 1)
 
     def spot(self, x: float, z: float) -> Spot:
         """Runs on every `move_to`."""
@@ -37,6 +43,26 @@ class Lattice:
             math.ceil((area.x1 + dx) / step - 1e-9),
             math.ceil((area.z1 + dz) / step - 1e-9),
         )
+
+    def stride(self, spot: Spot, *, is_jump: bool) -> tuple[tuple[Spot, ...], Footprint] | None:
+        """Note a step. If the window is under way, returns the spots that it should reach next, and their footprint."""
+        trail = self._trail
+        if type(self._area) is not Circle or self._is_endless:
+            return None
+        (x, z), (last_x, last_z), (first_x, first_z) = spot, trail[-1] if trail else spot, trail[0] if trail else spot
+        if is_jump or (x - last_x) * (last_x - first_x) + (z - last_z) * (last_z - first_z) < 0:
+            trail.clear()
+        trail.append(spot)
+        heading = [now - then for now, then in zip(spot, trail[0], strict=True)]
+        if (longest := max(map(abs, heading))) < _RUN_UP_STEPS:
+            return None
+        ends = (
+            at + int(math.copysign(math.ceil(abs(d) / longest * _STRIDE_STEPS), d))
+            for at, d in zip(spot, heading, strict=True)
+        )
+        xs, zs = (range(min(pair), max(pair) + 1) for pair in zip(spot, ends, strict=True))
+        low, high = self.footprint((xs[0], zs[0])), self.footprint((xs[-1], zs[-1]))
+        return tuple(itertools.product(xs, zs)), Footprint(low.x0, low.z0, high.x1, high.z1, low.radius)
 
     def footprint(self, spot: Spot) -> Footprint:
         step = self._step

@@ -241,7 +241,7 @@ class Session:
         has_news = update.runs or update.recovered or self._contents.dying or self._has_echoes
         if has_news:
             self.delivery.has_news = True
-        self.summary, self.seen = update.summary, update.seen
+        self.summary, self.seen, self.views.has_room = update.summary, update.seen, update.summary.has_room
         self._announce()
 
     def _serve(self, request: Request) -> None:

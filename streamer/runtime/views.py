@@ -8,7 +8,7 @@ from typing import Any
 
 from streamer.core.messages import AddHold, AddWindow, Aim, Close, Readiness, Status
 from streamer.model import footprints
-from streamer.model.footprints import FAR_AWAY, Footprint
+from streamer.model.footprints import FAR_AWAY, KEEP_MARGIN, STRIDE_MARGIN, Footprint
 from streamer.runtime.lattice import Lattice, Spot, adjoins
 
 _LENDERS = 8
@@ -45,6 +45,8 @@ class Views:
     def __init__(self, command: Callable[[Any], int], taken: Mapping[int, Any]) -> None:
         self.by_number: dict[int, View] = {}
         self.last_change = self.last_move = 0
+        self.has_room = False
+        """Whether the windows are far from filling memory, so that they can ask for a little more than they need."""
         self.has_moved: Callable[[], None] = lambda: None
         self._command = command
         self._taken = taken
@@ -73,8 +75,13 @@ class Views:
         self, view: View, lattice: Lattice, x: float, z: float, *, is_jump: bool, is_reshaped: bool = False
     ) -> None:
         spot = lattice.spot(x, z)
-        spots = (spot, *(other for other in view.spots if not is_reshaped and adjoins(spot, other)))
-        aim = Aim(view.number, list(map(lattice.footprint, spots)), x, z, time.monotonic(), is_jump)
+        if (stride := lattice.stride(spot, is_jump=is_jump)) is not None and self.has_room:
+            spots, touched, margin = stride[0], [stride[1]], STRIDE_MARGIN
+        else:
+            recent = view.spots if view.aim and view.aim.margin == KEEP_MARGIN and not is_reshaped else ()
+            spots, margin = (spot, *(other for other in recent if adjoins(spot, other))), KEEP_MARGIN
+            touched = list(map(lattice.footprint, spots))
+        aim = Aim(view.number, touched, margin, x, z, time.monotonic(), is_jump)
         view.ready_by, view.spots = None, ()  # If Ctrl-C comes in between, the next move starts over.
         view.aim, view.footprints = aim, aim.footprints
         view.aimed_at = self._command(aim)
