@@ -9,11 +9,12 @@ import numpy as np
 
 from streamer.errors import StreamerError, is_passing
 from streamer.formats import chunk_codec
+from streamer.maps import edges
 from streamer.maps.outcomes import Outcomes, checked
 from streamer.model import grid
 from streamer.model.channels import Raster, Records, Stored, chunk_side, shape_of
 from streamer.model.chunks import Blocks
-from streamer.model.grid import Array, Cell
+from streamer.model.grid import Array, Cell, Mask
 
 _Load: TypeAlias = Callable[[Stored, Sequence[Cell]], Outcomes[Blocks]]
 
@@ -36,14 +37,15 @@ def filled(channel: Raster, depth: int, width: int) -> Array:
 def load_padded(load: _Load, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
     """Chunks, with each raster's border taken from its neighbours."""
     if isinstance(channel, Records) or not channel.border:
-        return load(channel, chunks)
+        found = load(channel, chunks)
+        return _marked(found, channel, found)
     side, border = chunk_side(channel), channel.border
     reach = -(-border // side)
     steps = [(dx, dz) for dz in range(-reach, reach + 1) for dx in range(-reach, reach + 1)]
     around = {(cx, cz): [(cx + dx, cz + dz) for dx, dz in steps] for cx, cz in chunks}
     loaded = load(channel, list(set(itertools.chain.from_iterable(around.values()))))
     good = {cell: each for cell, each in loaded.items() if isinstance(each, Blocks)}
-    found: Outcomes[Blocks] = {cell: loaded[cell] for cell in chunks if cell in loaded}
+    found = {cell: loaded[cell] for cell in chunks if cell in loaded}
     inner = [cell for cell in found if cell in good]
     if not inner:
         return found
@@ -62,8 +64,16 @@ def load_padded(load: _Load, channel: Stored, chunks: Sequence[Cell]) -> Outcome
         for other, (_, in_padded) in zip(around[cell], places, strict=True) if len(good) < len(loaded) else ():
             if isinstance(error := loaded.get(other), StreamerError):
                 # The damaged chunk reports itself. Its neighbours repeat their edge: `fill` would be a cliff.
-                edges = [(border, border)] * 2 + [(0, 0)] * (square.ndim - 2)
-                square[in_padded] = np.pad(good[cell].data, edges, mode="edge")[in_padded]
+                widths = [(border, border)] * 2 + [(0, 0)] * (square.ndim - 2)
+                square[in_padded] = np.pad(good[cell].data, widths, mode="edge")[in_padded]
                 if is_passing(error):
                     found[cell] = error
-    return found
+    return _marked(found, channel, loaded)
+
+
+def _marked(found: Outcomes[Blocks], channel: Stored, loaded: Outcomes[Blocks]) -> Outcomes[Blocks]:
+    def written(cells: list[Cell]) -> dict[Cell, Mask]:
+        damaged = np.ones((channel.chunk_blocks,) * 2, bool)
+        return {c: each.present if isinstance(each := loaded[c], Blocks) else damaged for c in cells if c in loaded}
+
+    return edges.marked(found, channel, channel.chunk_blocks, written)

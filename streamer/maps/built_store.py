@@ -9,14 +9,14 @@ import numpy as np
 from streamer.errors import CorruptDataError, StreamerError
 from streamer.files.vfs.files import MountFiles
 from streamer.formats import built, chunk_codec
-from streamer.maps import built_samples
+from streamer.maps import built_samples, edges
 from streamer.maps.built_tiles import Layer, Tile, Tiles
 from streamer.maps.outcomes import Outcomes, checked
 from streamer.maps.store import Contents, MountStore
 from streamer.model import grid
 from streamer.model.channels import Raster, Records, Stored, chunk_side, field_chunks
 from streamer.model.chunks import Blocks
-from streamer.model.grid import FIELD_BLOCKS, Array, Cell
+from streamer.model.grid import FIELD_BLOCKS, Array, Cell, Mask
 
 _T = TypeVar("_T")
 
@@ -46,15 +46,21 @@ class BuiltStore(MountStore):
     def load_padded(self, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
         border = channel.border if isinstance(channel, Raster) else 0
         try:
-            return self._at_one_commit(partial(self._load, channel, chunks, border))
+            found = self._at_one_commit(partial(self._load, channel, chunks, border))
         except _OtherSettings:
             return super().load_padded(channel, chunks)
+        return edges.marked(found, channel, FIELD_BLOCKS, partial(self._written, channel))
 
     def read_samples(self, channel: Raster, sx: int, sz: int, width: int, depth: int) -> Array:
         try:
             return self._at_one_commit(partial(self._read_samples, channel, sx, sz, width, depth))
         except _OtherSettings:
             return super().read_samples(channel, sx, sz, width, depth)
+
+    def _written(self, channel: Stored, fields: list[Cell]) -> dict[Cell, Mask]:
+        unknown = np.ones((FIELD_BLOCKS, FIELD_BLOCKS), bool)  # A field that cannot be read reports itself.
+        layers = self._tiles.layers(channel, fields)
+        return {cell: each.contents.blocks if isinstance(each, Layer) else unknown for cell, each in layers.items()}
 
     def _at_one_commit(self, read: Callable[[], _T]) -> _T:
         """A patch may land between a head and its tiles."""

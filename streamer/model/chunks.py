@@ -45,6 +45,8 @@ class Blocks(Struct, frozen=True, eq=False, gc=False):
     """A raster's square with `fill` in its absent blocks, or the records of all blocks, row by row."""
     counts: Array | None = None
     """For records: how many each block has, as [z, x]."""
+    bare: Mask | None = None
+    """For a padded raster, as in `Chunk`."""
 
     def block(self, column: int, row: int) -> Array | None:
         if not self.present[row, column]:

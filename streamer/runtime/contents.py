@@ -1,5 +1,6 @@
 """All that has been read or decoded, by ticket. It lives in the game's process, and the core says when it goes."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -44,7 +45,8 @@ class ChunkMaker:
         present = self._all_present if read.present is None else np.ndarray(self._blocks, bool, read.present)
         if read.counts is None:
             padded = np.ndarray(self._shape, self._dtype, read.data)
-            return Chunk(key, origin, size, padded[self._inner] if self._inner else padded, padded, present)
+            bare = None if read.bare is None else np.ndarray((math.isqrt(len(read.bare)),) * 2, bool, read.bare)
+            return Chunk(key, origin, size, padded[self._inner] if self._inner else padded, padded, present, None, bare)
         records = np.ndarray(len(read.data) // self._dtype.itemsize, self._dtype, read.data)
         return Chunk(key, origin, size, records, records, present, np.ndarray(self._blocks, "<u4", read.counts))
 

@@ -67,8 +67,9 @@ class MapSource:
 def _packed(key: ChunkKey, blocks: Blocks) -> ChunkData:
     """Bytes of its own, which do not keep the rest of its batch alive."""
     data, present = blocks.data.tobytes(), blocks.present.tobytes()
-    if blocks.counts is None and 0 not in present:
+    if blocks.counts is None and blocks.bare is None and 0 not in present:
         return ChunkData(key, data, None, None, len(data), frames.digest(data) >> 1)
     counts = None if blocks.counts is None else blocks.counts.astype("<u4", copy=False).tobytes()
-    digest = frames.digest(data + present + (counts or b"")) >> 1
-    return ChunkData(key, data, present, counts, len(data) + len(counts or b""), digest)
+    bare = None if blocks.bare is None else blocks.bare.tobytes()
+    digest = frames.digest(data + present + (counts or bare or b"")) >> 1
+    return ChunkData(key, data, present, counts, len(data) + len(counts or b""), digest, bare)

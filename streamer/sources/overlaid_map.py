@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamer.errors import StreamerError
 from streamer.formats import saves
@@ -56,7 +57,12 @@ class OverlaidStore(Store):
         plain = set() if self._is_generated else plain
         found = self._base.load_padded(channel, [cell for cell in chunks if cell in plain]) if plain else {}
         rest = [cell for cell in chunks if cell not in plain]
-        return found | (super().load_padded(channel, rest) if rest else {})
+        found |= super().load_padded(channel, rest) if rest else {}
+        if self._is_generated:  # Then there is ground everywhere.
+            return {
+                cell: replace(each, bare=None) if isinstance(each, Blocks) else each for cell, each in found.items()
+            }
+        return found
 
     def load(self, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
         found = self._base.load(channel, chunks)

@@ -121,6 +121,7 @@ class ChunkData(Struct, frozen=True, gc=False):
     counts: bytes | None
     size_bytes: int
     digest: int
+    bare: bytes | None = None
 
 
 class AssetData(Struct, frozen=True, gc=False):

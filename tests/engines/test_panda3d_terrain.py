@@ -6,7 +6,7 @@ from panda3d import core
 
 import streamer
 from streamer.engines.panda3d import meshes, terrain_decoder
-from tests.engines.studio import BACKGROUND, PIPES, Studio, is_colour
+from tests.engines.studio import BACKGROUND, PIPES, Studio, drawn_corners, is_colour
 
 ROUGH = np.random.default_rng(3).uniform(0, 5, (32, 32)).astype("f4")
 
@@ -54,7 +54,8 @@ def test_sample_gives_the_height_of_the_drawn_surface(studio, tmp_path, border):
     for area in (streamer.Circle(0, 0, 100), streamer.Rect(-100, -100, -40, 100), streamer.Circle(0, 0, 100)):
         studio.view.area = area
         studio.settle()
-        xs, zs = np.random.default_rng(1).uniform(-32, 32, (2, 200))
+        # With a border, the ground ends at its last sample. Without one, that sample's height runs on for a square.
+        xs, zs = np.random.default_rng(1).uniform(-32, 30 if border else 32, (2, 200))
         heights = studio.world.sample("height", xs, zs)
         known = np.isfinite(heights)
         drawn = [drawn_height(studio, x, z) for x, z in zip(xs[known], zs[known], strict=True)]
@@ -78,7 +79,7 @@ def test_holes_and_unwritten_blocks_can_be_left_out(studio, tmp_path):
     open_ground(studio, tmp_path, heights, decoder=terrain_decoder((0, 1, 0), written_only=True))
     squares = is_colour(studio.from_above(-24, -24, 16), (0, 255, 0))[8::16, 4::16]
     expected = np.zeros((8, 8), bool)
-    expected[:4, :4] = True
+    expected[:3, :3] = True
     expected[:2, :2] = [[False, False], [True, False]]  # The points looked at lie in each square's far triangle.
     assert squares.tolist() == expected.tolist()
 
@@ -109,6 +110,38 @@ def test_bounds_fit_what_is_drawn_even_after_the_game_changes_it(studio, tmp_pat
         studio.settle()
     check()
     assert edited.get_geom(0).get_bounds().get_max().z == 70
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+@pytest.mark.parametrize(("border", "samples"), [(0, 26), (1, 32), (2, 26), (2, 32), (3, 16)])
+def test_ground_ends_at_its_last_sample_with_its_own_shading(studio, tmp_path, border, samples, is_built):
+    """It is a slope that passes through `fill`. With 16 samples, it ends where its field does."""
+    with streamer.create(
+        source := tmp_path / "w", [streamer.Raster("height", "f4", samples=2, border=border)]
+    ) as editor:
+        editor.write_samples("height", -16, -16, np.tile(np.arange(-8, samples - 8), (samples, 1)))
+    if is_built:
+        streamer.build(source, source := tmp_path / "w.pak")
+    studio.open(source, chunk_decoders={"height": terrain_decoder()})
+    corners, normals, last = drawn_corners(studio.scene), drawn_corners(studio.scene, "normal"), 2 * samples - 34
+    assert len(corners) == 6 * (samples - 1) ** 2
+    assert np.array(studio.scene.get_tight_bounds()).tolist() == [[-32, -32, -8], [last, last, samples - 9]]
+    assert normals == pytest.approx(np.tile(np.divide([1, 2, 0], 5**0.5), (len(normals), 1)), abs=1e-6)
+    assert studio.world.sample("height", last + 3, -20) == 0
+
+
+def test_ground_that_a_player_adds_at_the_fill_value_joins_the_edge(studio, tmp_path):
+    open_ground(studio, tmp_path, np.zeros((8, 8)), save=tmp_path / "save")
+    assert studio.scene.get_tight_bounds()[1].x == -18
+    studio.world.changes.write_samples("height", -8, -16, np.zeros((8, 2)))
+    studio.settle()
+    assert len(drawn_corners(studio.scene)) == 6 * 9 * 7
+
+
+def test_written_ground_runs_on_into_generated_ground_at_the_fill_value(studio, tmp_path):
+    generators = {"height": lambda region: np.zeros((region.depth, region.width))}
+    open_ground(studio, tmp_path, ROUGH[:6, :6], decoder=terrain_decoder((0, 1, 0)), generators=generators)
+    assert is_colour(studio.from_above(-24, -24, 40), (0, 255, 0)).all()
 
 
 def test_generated_ground_is_drawn_and_coloured_by_its_place(studio, tmp_path):

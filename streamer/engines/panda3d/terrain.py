@@ -40,7 +40,8 @@ def terrain_decoder(
     """A chunk decoder that makes the surface that `world.sample` describes. NaN samples are holes.
 
     `colours` is RGB or RGBA from 0 to 1, or a function of the arrays (x, y, z, slope) that gives one for each vertex.
-    With `written_only`, blocks that were never written are left out, generated ones included.
+    The surface ends at the last block that was written or generated. With `written_only`, generated blocks are left
+    out too.
     """
     return partial(_decode, palette=_Palette(colours), written_only=written_only)
 
