@@ -122,31 +122,28 @@ def _cost_of_an_event(pack: Path) -> Iterator[Row]:
 
 def _teleports(pack: Path) -> Iterator[Row]:
     """The game stands still until it is ready. The budget alone needs a frame for each 2 ms that the events take."""
-    to_ground, to_ready, needed = [], [], []
+
+    def teleport(x: float, z: float) -> tuple[int, int, float]:
+        polls, grounded = [], []
+
+        def step(*_: float) -> None:
+            is_waiting, begun = not (polls and view.ready), time.perf_counter()
+            view.move_to(x, z)
+            _receive(world.poll(BUDGET_S * 1000), shown)
+            polls.extend([time.perf_counter() - begun] * is_waiting)
+            grounded.append(_underfoot(x, z) in shown)
+
+        game.USUAL.play(step, 2.5)
+        assert view.ready
+        return grounded.index(True), len(polls), sum(polls) / BUDGET_S
+
+    results = []
     for _ in range(3):
         with streamer.open(pack) as world:
             view, shown = world.add_window(streamer.Circle(600, 600, game.RADIUS)), {}
             _receive(world.poll_until_settled(), shown)
-            for x, z in [(2600, 2600), (600, 2600), (2600, 600)]:
-                polls, grounded = [], []
-
-                def step(
-                    _x: float, _z: float, x: float = x, z: float = z, polls: list = polls, grounded: list = grounded
-                ) -> None:
-                    if not (polls and view.ready):
-                        begun = time.perf_counter()
-                        view.move_to(x, z)
-                        _receive(world.poll(BUDGET_S * 1000), shown)
-                        polls.append(time.perf_counter() - begun)
-                        grounded.append(_underfoot(x, z) in shown)
-                    else:
-                        _receive(world.poll(BUDGET_S * 1000), shown)
-
-                game.USUAL.play(step, 1.5)
-                assert view.ready
-                to_ground.append(grounded.index(True))
-                to_ready.append(len(polls))
-                needed.append(sum(polls) / BUDGET_S)
+            results += [teleport(2600, 2600), teleport(600, 2600), teleport(2600, 600)]
+    to_ground, to_ready, needed = zip(*results, strict=True)
     ready, budget = statistics.median(to_ready), statistics.median(needed)
     yield Row("Teleport to ready, frames", f"{ready:.0f}", f"the budget alone: {budget:.1f}", ready / budget, 1.5)
     yield Row(

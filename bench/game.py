@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 FRAME_S = 1 / 60
-SPEED, RADIUS, LEG_S = 250, 512, 4
+SPEED, RADIUS, LEG_S = 250, 512, 5
 _CALL = bytes(16_000)
 
 Step = Callable[[float, float], object]

@@ -150,8 +150,9 @@ class Run(Struct):
     """For each, the ground that it is wanted for, or that it leaves. With none, the run cannot be declined."""
     view: int = 0
     priority: float = 0
-    nodes: dict[int, tuple[bytes, int]] = {}
-    """By ticket: the `Node` as MessagePack, and the ticket of its asset."""
+    nodes: dict[int, bytes] = {}
+    assets: dict[int, int] = {}
+    """By a node's ticket: the `Node` as MessagePack, and the ticket of its asset."""
     failures: dict[int, Failure] = {}
     needs: list[int] = []
     """Tickets of earlier runs that these depend on."""

@@ -108,19 +108,18 @@ class Outbox:
         if len(slots := np.concatenate(gone)):
             self._unshow(slots)
 
-    def show(self, slots: Array) -> dict[int, tuple[bytes, int]]:
-        """Count these as the game's. Returns `Run.nodes`."""
+    def show(self, slots: Array, run: Run) -> None:
+        """Count these as the game's, and put the nodes among them in the run."""
         items = self._items
         items.shown[slots], items.shown_digest[slots] = items.ticket[slots], items.digest[slots]
         if not len(nodes := slots[items.kind[slots] == NODE]):
-            return {}
+            return
         assets = items.asset[nodes] * (items.shown[items.asset[nodes]] > 0)
         items.shown_parent[nodes], items.shown_asset[nodes] = items.parent[nodes], assets
         np.add.at(items.users, np.concatenate([items.parent[nodes], assets]), np.int32(1))
-        packed = map(pages.packed_node, itertools.repeat(items), nodes.tolist())
-        return dict(
-            zip(items.ticket[nodes].tolist(), zip(packed, items.shown[assets].tolist(), strict=True), strict=True)
-        )
+        tickets = items.ticket[nodes].tolist()
+        run.nodes.update(zip(tickets, map(pages.packed_node, itertools.repeat(items), nodes.tolist()), strict=True))
+        run.assets.update(zip(tickets, items.shown[assets].tolist(), strict=True))
 
     def _are_supported(self, slots: Array, lanes: Array) -> Mask:
         """Which will find their parent and asset in the game's hands, or the asset's failure."""
@@ -151,8 +150,9 @@ class Outbox:
             items.offered[needed] > 0
         )
         has_needs, is_failure = bool(needs.any()), items.stage[slots] >= FAILING
-        failures = {self._report(slot): self._failure_of(slot) for slot in slots[is_failure].tolist()}
-        nodes = self.show(slots[~is_failure])
+        shared = Run(0, 0, [])  # A pickle holds these tables once, however many runs refer to them.
+        shared.failures = {self._report(slot): self._failure_of(slot) for slot in slots[is_failure].tolist()}
+        self.show(slots[~is_failure], shared)
         items.offered[slots] = lanes
         tickets = np.where(is_failure, items.reported[slots], items.shown[slots])
         listed, packed = tickets.tolist(), footprints.packed(boxes)
@@ -160,10 +160,7 @@ class Outbox:
             lane, own = self._selection.lanes[lanes.item(start)], listed[start:end]
             assert lane is not None
             run = Run(items.new_ticket(), lane.number, own, packed[start * 32 : end * 32], lane.view, lane.priority)
-            if nodes and lane.source.grid is None:
-                run.nodes = {ticket: nodes[ticket] for ticket in own if ticket in nodes}
-            if failures:
-                run.failures = {ticket: failures[ticket] for ticket in own if ticket in failures}
+            run.nodes, run.assets, run.failures = shared.nodes, shared.assets, shared.failures
             if has_needs:
                 run.needs = list(set(needs[start:end].ravel().tolist()) - {0})
             self.send(run, Offer(lane.number, slots[start:end], tickets[start:end]))

@@ -36,13 +36,11 @@ class Swaps:
 
     def _swap_chunks(self, slots: Array) -> None:
         if len(slots):
-            old = self._items.shown[slots]
-            self._outbox.show(slots)
-            tickets = np.stack([-old, self._items.shown[slots]], axis=1).ravel().tolist()
-            joined, replaced = frozenset(range(1, len(tickets), 2)), frozenset(tickets[::2])
-            self._send(
-                Run(0, CHANGES, tickets, joined=joined, replaced=replaced), Offer(CHANGES, slots, old, outdated=old)
-            )
+            old, run = self._items.shown[slots], Run(0, CHANGES, [])
+            self._outbox.show(slots, run)
+            run.tickets = np.stack([-old, self._items.shown[slots]], axis=1).ravel().tolist()
+            run.joined, run.replaced = frozenset(range(1, len(run.tickets), 2)), frozenset(run.tickets[::2])
+            self._send(run, Offer(CHANGES, slots, old, outdated=old))
 
     def _swap_assets(self, slots: Array) -> None:
         """The new revision loads beside the old one, which leaves with its last node."""
@@ -50,9 +48,9 @@ class Swaps:
             for slot in slots.tolist():
                 self._items.retire(slot)
             self._memory.count(slots, self._items.size[slots])
-            self._outbox.show(slots)
+            self._outbox.show(slots, run := Run(0, CHANGES, self._items.ticket[slots].tolist()))
             self._outbox.may_unload = True
-            self._send(Run(0, CHANGES, self._items.shown[slots].tolist()), Offer(CHANGES, slots, NO_SLOTS))
+            self._send(run, Offer(CHANGES, slots, NO_SLOTS))
 
     def _swap_nodes(self, credit: int, *, is_in_doubt: bool) -> bool:
         """Returns whether any is outdated."""
@@ -79,7 +77,7 @@ class Swaps:
                 continue
             start, old = len(run.tickets), {slot: -items.shown.item(slot) for slot in family}
             disused += [*items.shown_parent[back], *items.shown_asset[back]]
-            run.nodes |= self._outbox.show(np.array(back, np.intp))
+            self._outbox.show(np.array(back, np.intp), run)
             run.tickets += [*reversed(old.values()), *items.shown[back].tolist()]
             joined += range(start + 1, len(run.tickets))
             replaced += map(old.__getitem__, back)

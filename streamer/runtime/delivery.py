@@ -109,9 +109,8 @@ class Delivery:
                         event = AssetUnloaded(old.key, old.value)
                     del events[-ticket], tickets[old.key]
                 elif ticket in run.nodes:
-                    packed, asset_ticket = run.nodes[ticket]
-                    node = _decode_node(packed)
-                    if asset_ticket:
+                    node = _decode_node(run.nodes[ticket])
+                    if asset_ticket := run.assets[ticket]:
                         asset = events[asset_ticket]
                         event = NodeLoaded(node.key, node, asset.value, asset.key)
                     else:

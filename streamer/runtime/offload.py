@@ -83,7 +83,7 @@ class Workers:
                 self._give_back(worker)
                 if kind == "error":
                     raise pickle.loads(result)
-                return pickle.loads(result)
+                return pickle.loads(result[0], buffers=result[1])
             code = self._end(worker)
             if has_begun:
                 raise ChildProcessError(f"the process that it was offloaded to ended with code {code}")
@@ -165,10 +165,14 @@ def main() -> None:
             if isinstance(functions[number], bytes):
                 functions[number] = pickle.loads(functions[number])
             arguments = [AssetFile(a.path, a.data, read_file) if isinstance(a, AssetFile) else a for a in arguments]
-            game.send(("value", cloudpickle.dumps(functions[number](*arguments, **keywords))))
+            # Arrays travel beside the pickle, so that the game reads them in place and without the GIL.
+            buffers: list[pickle.PickleBuffer] = []
+            result = cloudpickle.dumps(functions[number](*arguments, **keywords), 5, buffers.append)
+            game.send(("value", (result, [pickle.PickleBuffer(each.raw()) for each in buffers])))
         except BaseException as error:
             game.send(("error", _pickled(error, cloudpickle.dumps)))
-        del job, arguments
+        job = arguments = result = None
+        buffers = []
     os._exit(0)
 
 

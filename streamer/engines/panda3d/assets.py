@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from panda3d import core
@@ -15,8 +15,7 @@ from streamer.errors import InvalidInputError
 from streamer.formats import images
 from streamer.formats.gltf import baking
 from streamer.runtime.asset_file import AssetFile
-
-_T = TypeVar("_T")
+from streamer.runtime.offload import offload
 
 _SOUND_STEP_SAMPLES = 8192  # Decoding holds the GIL, so the game's thread gets a turn between steps.
 _MOST_SAMPLES = 2**28
@@ -28,8 +27,8 @@ def asset_decoders(*, pbr: bool = False) -> dict[str, Callable[[AssetFile], Any]
     Models draw with or without shaders. With `pbr` they keep all of their materials, and need a shader such as
     simplepbr's.
     """
-    model = _in_two_steps(partial(baking.bake, pbr=pbr), finish=models.finish)
-    texture = _in_two_steps(images.read, finish=_texture)
+    model = offload(partial(baking.bake, pbr=pbr), finish=models.finish)
+    texture = offload(images.read, finish=_texture)
     return {
         **dict.fromkeys((".glb", ".gltf"), model),
         **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tga", ".webp"), texture),
@@ -67,11 +66,6 @@ class _Texture(core.Texture):
 
 def _texture(image: images.Picture) -> core.Texture:
     return materials.load_pixels(_Texture(image.path), image.pixels)
-
-
-def _in_two_steps(work: Callable[[AssetFile], _T], *, finish: Callable[[_T], Any]) -> Callable[[AssetFile], Any]:
-    """`work` needs no Panda3D and gives plain data, so it can run in another process. `finish` only copies."""
-    return lambda file: finish(work(file))
 
 
 def _sound(file: AssetFile) -> Sound:
