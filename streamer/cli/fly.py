@@ -33,6 +33,7 @@ def fly(
     bandwidth_mbit: Annotated[float | None, typer.Option(help="Limit the source's speed.")] = None,
     as_json: options.AsJson = False,
     plot_file: Annotated[Path | None, typer.Option("--plot", help="Draw the flight to this PNG file.")] = None,
+    trace: Annotated[Path | None, typer.Option(help="Write a Chrome trace of the flight to this JSON file.")] = None,
     key_file: options.KeyFile = None,
 ) -> None:
     """Play a headless 60 Hz game through a world, and report how smoothly it streamed."""
@@ -42,14 +43,16 @@ def fly(
     bandwidth = checks.number(
         math.inf if bandwidth_mbit is None else bandwidth_mbit, "--bandwidth-mbit", 1e-3, math.inf
     )
-    if plot_file and not disk.is_folder(plot_file.parent):
-        raise NotFoundError(f"{plot_file.parent}: there is no such folder for --plot")
+    for option, file in (("--plot", plot_file), ("--trace", trace)):
+        if file and not disk.is_folder(file.parent):
+            raise NotFoundError(f"{file.parent}: there is no such folder for {option}")
     way = routes.read(route) if route else None
     if seconds is None:
         seconds = way.length_m / speed + flight.FRAME_S if way and way.length_m and speed else _TOUR_S
     checks.number(seconds, "--seconds", 0, _LONGEST_S)
 
-    settings = plain = opening.Settings(source, scene, encryption_key=options.key_in(key_file))
+    plain = opening.Settings(source, scene, encryption_key=options.key_in(key_file))
+    settings = replace(plain, trace=trace)
     if latency_ms or bandwidth_mbit:
         settings = replace(settings, wrap_reader=lambda reader: SlowLink(reader, latency_ms, bandwidth))
     world = outline.outline(plain)

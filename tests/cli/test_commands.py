@@ -43,6 +43,12 @@ def test_fly_reports_what_it_measured(command, town_pack):
         assert picture.size == (1400, 800)
 
 
+def test_fly_writes_a_trace_of_its_reads_and_polls(command, town_pack, tmp_path):
+    command("fly", town_pack, "--seconds", 0.1, "--radius", 64, "--trace", "t.json")
+    names = [span["name"] for span in json.loads((tmp_path / "t.json").read_bytes())["traceEvents"]]
+    assert {"read", "poll"} <= {name[:4] for name in names}
+
+
 def test_a_slow_source_shows_as_missing_ground_after_a_teleport(command, town_pack, tmp_path):
     worlds.write_files(tmp_path, {"r": [[-250, -250], [-249, -250], "teleport", [250, 250], [260, 250]]})
     options = ["--route", "r", "--radius", 10, "--latency-ms", 150, "--bandwidth-mbit", 50, "--json"]
@@ -78,6 +84,7 @@ def test_names_are_printed_as_text(command):
         (["info", "nowhere"], "nowhere"),
         (["fly", "."], "world.json"),
         (["fly", ".", "--radius", "nan"], "--radius"),
+        (["fly", ".", "--trace", "none/t.json"], "--trace"),
         (["fly", ".", "--route", "none.json"], "none.json"),
         (["import", "scene", "none.json", "w"], "none.json"),
         (["import", "heightmap", "none.png", "w"], "none.png"),
