@@ -18,6 +18,10 @@ from streamer.model.grid import Array, Cell
 
 FOLDER = ".built"
 MAP_FOLDER = f"{FOLDER}/map"
+LEVELS_FOLDER = f"{FOLDER}/levels"
+LEVELS_INDEX = f"{LEVELS_FOLDER}/index"
+GENERATION = 2**32
+"""Of a pack that is as `build` left it. Any commit, by any release, raises it, and none reaches it from below."""
 
 _SCENES_FOLDER = f"{FOLDER}/scenes"
 _REGION_FIELDS = 4  # A region is one folder, and so about one leaf of the pack's index.
@@ -53,8 +57,7 @@ class SceneIndex(Struct, frozen=True):
 
 
 def head_path(cell: Cell) -> str:
-    fx, fz = cell
-    return f"{MAP_FOLDER}/{fx // _REGION_FIELDS}_{fz // _REGION_FIELDS}/{fx}_{fz}"
+    return f"{MAP_FOLDER}/{_place_of(cell)}"
 
 
 def field_named(name: str) -> Cell | None:
@@ -69,12 +72,14 @@ def field_of(path: str) -> Cell | None:
 
 
 def is_needed_for(channels: Iterable[str], *, with_files: bool) -> Callable[[str], bool]:
-    """Picks the paths of all heads and of these channels' tiles, and `with_files` all that is not the map."""
+    """Picks the paths of all heads, of these channels' tiles and levels, and `with_files` all that is not the map."""
     marks = {xxh3_64_hexdigest(name.encode()) for name in channels}
 
     def is_needed(path: str) -> bool:
         parts = path.rpartition("/")[2].split("_")
-        return with_files if field_of(path) is None else len(parts) == 2 or parts[2] in marks
+        if path.startswith((f"{MAP_FOLDER}/", f"{LEVELS_FOLDER}/")):
+            return len(parts) < 3 or parts[2] in marks
+        return with_files
 
     return is_needed
 
@@ -88,6 +93,12 @@ def tiles_in(chunk_bytes: Array, tile_chunks: int) -> list[Cell]:
 def tile_path(cell: Cell, channel: str, tile: Cell) -> str:
     """`tile` counts from the field's corner."""
     return f"{head_path(cell)}_{xxh3_64_hexdigest(channel.encode())}_{tile[0]}_{tile[1]}"
+
+
+def level_path(level: int, cell: Cell, channel: str, tile: Cell | None = None) -> str:
+    """Of one channel's head in a field of a level above 0, or of one of its tiles."""
+    head = f"{LEVELS_FOLDER}/{level}/{_place_of(cell)}_{xxh3_64_hexdigest(channel.encode())}"
+    return head if tile is None else f"{head}_{tile[0]}_{tile[1]}"
 
 
 def fill_of(channel: Raster) -> bytes:
@@ -146,6 +157,11 @@ def decode_names(data: bytes, pages: int, name: str) -> Array:
     if len(data) % 8 or (table[1] >= pages).any():
         raise CorruptDataError(f"{name} is damaged: it does not fit its scene")
     return table
+
+
+def _place_of(cell: Cell) -> str:
+    fx, fz = cell
+    return f"{fx // _REGION_FIELDS}_{fz // _REGION_FIELDS}/{fx}_{fz}"
 
 
 def _page_name(page: PageId) -> str:

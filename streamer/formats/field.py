@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
+from xxhash import xxh3_128_digest
 
 from streamer.errors import CorruptDataError, StreamerError
 from streamer.formats import frames
@@ -65,6 +66,11 @@ class Layer(Struct, frozen=True, array_like=True):
 
     def mask(self) -> Mask:
         return decode_mask(self.present)
+
+    def content_id(self) -> bytes:
+        """The same for the same blocks, wherever in the file they lie."""
+        digests = [(number, extent.digest) for number, extent in self.chunks.items()]
+        return xxh3_128_digest(msgspec.msgpack.encode((self.layout, self.present, digests)))
 
 
 Index: TypeAlias = dict[str, Layer]

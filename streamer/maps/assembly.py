@@ -17,6 +17,7 @@ from streamer.model.chunks import Blocks
 from streamer.model.grid import Array, Cell, Mask
 
 _Load: TypeAlias = Callable[[Stored, Sequence[Cell]], Outcomes[Blocks]]
+_Slices: TypeAlias = tuple[slice, slice]
 
 
 def read_samples(load: _Load, channel: Raster, sx: int, sz: int, width: int, depth: int) -> Array:
@@ -34,11 +35,11 @@ def filled(channel: Raster, depth: int, width: int) -> Array:
     return np.full(shape_of(channel, depth, width), np.array(channel.fill, channel.dtype))
 
 
-def load_padded(load: _Load, channel: Stored, chunks: Sequence[Cell]) -> Outcomes[Blocks]:
+def load_padded(load: _Load, channel: Stored, chunks: Sequence[Cell], *, is_coarse: bool = False) -> Outcomes[Blocks]:
     """Chunks, with each raster's border taken from its neighbours."""
     if isinstance(channel, Records) or not channel.border:
         found = load(channel, chunks)
-        return _marked(found, channel, found)
+        return edges.marked_by_sample(found, channel) if is_coarse else _marked(found, channel, found)
     side, border = chunk_side(channel), channel.border
     reach = -(-border // side)
     steps = [(dx, dz) for dz in range(-reach, reach + 1) for dx in range(-reach, reach + 1)]
@@ -58,17 +59,42 @@ def load_padded(load: _Load, channel: Stored, chunks: Sequence[Cell]) -> Outcome
     places = [grid.overlap(step, side, -border, -border, wide, wide) for step in steps]
     for column, (in_square, in_padded) in enumerate(places):
         padded[:, *in_padded] = squares[neighbours[:, column], *in_square]
+    written = _padded_masks(list(good.values()), neighbours, places, side, wide) if is_coarse else {}
 
-    for cell, square in zip(inner, padded, strict=True):
-        found[cell] = Blocks(good[cell].present, square)
+    for number, (cell, square) in enumerate(zip(inner, padded, strict=True)):
+        found[cell] = Blocks(good[cell].present, square, written=written.get(number))
         for other, (_, in_padded) in zip(around[cell], places, strict=True) if len(good) < len(loaded) else ():
             if isinstance(error := loaded.get(other), StreamerError):
                 # The damaged chunk reports itself. Its neighbours repeat their edge: `fill` would be a cliff.
                 widths = [(border, border)] * 2 + [(0, 0)] * (square.ndim - 2)
                 square[in_padded] = np.pad(good[cell].data, widths, mode="edge")[in_padded]
+                if number in written:
+                    written[number][in_padded] = np.pad(_written(good[cell]), border, mode="edge")[in_padded]
                 if is_passing(error):
                     found[cell] = error
-    return _marked(found, channel, loaded)
+    return edges.marked_by_sample(found, channel) if is_coarse else _marked(found, channel, loaded)
+
+
+def _padded_masks(
+    good: list[Blocks], neighbours: Array, places: list[tuple[_Slices, _Slices]], side: int, wide: int
+) -> dict[int, Mask]:
+    """For those rows of `neighbours` that may have a sample which is not written."""
+    (chosen,) = np.nonzero(np.array([*(each.written is not None for each in good), True])[neighbours].any(axis=1))
+    if not len(chosen):
+        return {}
+    masks = np.ones((len(good) + 1, side, side), bool)
+    for number, each in enumerate(good):
+        if each.written is not None:
+            masks[number] = each.written
+    masks[-1] = False
+    padded = np.empty((len(chosen), wide, wide), bool)
+    for column, (in_square, in_padded) in enumerate(places):
+        padded[:, *in_padded] = masks[neighbours[chosen, column], *in_square]
+    return dict(zip(chosen.tolist(), padded, strict=True))
+
+
+def _written(blocks: Blocks) -> Mask:
+    return np.ones(blocks.data.shape[:2], bool) if blocks.written is None else blocks.written
 
 
 def _marked(found: Outcomes[Blocks], channel: Stored, loaded: Outcomes[Blocks]) -> Outcomes[Blocks]:

@@ -1,7 +1,7 @@
 """Finding and reading a built map's parts: for each field a small head, and tiles of many chunks."""
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from streamer.maps.outcomes import Outcomes
 from streamer.maps.store import Contents, check_layout
 from streamer.model import grid, limits
 from streamer.model.channels import Raster, Records, Stored, chunk_side, field_chunks
+from streamer.model.chunks import Blocks
 from streamer.model.grid import FIELD_BLOCKS, Cell, Mask
 
 _RECENT_BYTES = 4 * limits.MIB
@@ -33,6 +34,7 @@ class Layer:
         self.is_whole = not stored.present.strip(b"\xff")
         self.has_same_fill = isinstance(channel, Records) or stored.fill == built.fill_of(channel)
         """A mod's world.json may give the channel another fill than its tiles were built with."""
+        self.nbytes = 2 * FIELD_BLOCKS**2 + 8 * field_chunks(channel) ** 2
         self._channel = channel
 
     @cached_property
@@ -55,6 +57,59 @@ class Layer:
         if self.is_whole:
             return list(grid.cells_under(0, 0, self.tiles_across, self.tiles_across, 1))
         return built.tiles_in(self.contents.chunk_bytes, self.stored.tile_chunks)
+
+    @cached_property
+    def places(self) -> frozenset[Cell]:
+        return frozenset(self.tiles)
+
+
+def layer_for(channel: Stored, contents: Contents, *, is_padded: bool) -> BuiltLayer:
+    """With the largest tiles that stay quick to decode."""
+    sizes, tile_chunks = contents.chunk_bytes, field_chunks(channel)
+    if isinstance(channel, Raster):
+        while tile_chunks > 1 and tile_chunks**2 * chunk_codec.raster_bytes(channel) > tile_codec.TILE_BYTES:
+            tile_chunks //= 2
+        settings = (channel.border, built.fill_of(channel)) if is_padded else (0, b"")
+        return BuiltLayer(manifest.layout_of(channel), field.encode_mask(contents.blocks), tile_chunks, *settings)
+    while tile_chunks > 1 and grid.split_squares(sizes, tile_chunks).sum(axis=(2, 3)).max() > tile_codec.TILE_BYTES:
+        tile_chunks //= 2
+    present, chunk_bytes = field.encode_mask(contents.blocks), sizes.astype("<u4").tobytes()
+    return BuiltLayer(manifest.layout_of(channel), present, tile_chunks, chunk_bytes=chunk_bytes)
+
+
+def layer_in(head: bytes, channel: Stored, name: str) -> Layer | None:
+    if (stored := built.decode_head(head, name).get(channel.name)) is None:
+        return None
+    check_layout(stored.layout, channel, name)
+    side = field_chunks(channel)
+    if side % stored.tile_chunks or (isinstance(channel, Records) and len(stored.chunk_bytes) != 4 * side * side):
+        raise CorruptDataError(f"{name} is damaged: it does not fit its channel")
+    return Layer(channel, stored)
+
+
+def by_tile(layer: Layer, chunks: list[Cell]) -> dict[Cell, list[Cell]]:
+    """Those of a field's chunks that are not empty, by the place of their tile."""
+    sizes, across = layer.contents.chunk_bytes, layer.tiles_across
+    if not layer.is_whole:
+        chunks = [(cx, cz) for cx, cz in chunks if sizes.item(cz % len(sizes), cx % len(sizes))]
+    groups = {(0, 0): chunks} if chunks and across == 1 else grid.by_square(chunks, layer.stored.tile_chunks)
+    return {(tx % across, tz % across): part for (tx, tz), part in groups.items()}
+
+
+def cut_records(channel: Records, tile: "Tile", data: bytes, chunks: Iterable[Cell], name: str) -> Outcomes[Blocks]:
+    count, side = tile.layer.stored.tile_chunks, field_chunks(channel)
+    sizes = grid.split_squares(tile.layer.contents.chunk_bytes, count)[tile.place[1], tile.place[0]]
+    ends = np.cumsum(sizes).reshape(sizes.shape)
+    found: Outcomes[Blocks] = {}
+    for cx, cz in chunks:
+        end = ends.item(cz % count, cx % count)
+        plain, present = data[end - sizes.item(cz % count, cx % count) : end], tile.layer.masks[cz % side][cx % side]
+        try:
+            what = f'{name}: chunk ({cx}, {cz}) of "{channel.name}"'
+            found[cx, cz] = chunk_codec.decode_records(channel, plain, present, what)
+        except CorruptDataError as error:
+            found[cx, cz] = error
+    return found
 
 
 class Tile(Struct, frozen=True, gc=False):
@@ -133,14 +188,8 @@ class Tiles:
         waiting.clear()
 
     def _read_layer(self, channel: Stored, entry: Entry, key: Hashable) -> Layer | None:
-        stored = built.decode_head(self._files.read(entry, limits.CHUNK_BYTES), entry.location).get(channel.name)
-        if stored is None:
-            return None
-        check_layout(stored.layout, channel, entry.location)
-        side = field_chunks(channel)
-        if side % stored.tile_chunks or (isinstance(channel, Records) and len(stored.chunk_bytes) != 4 * side * side):
-            raise CorruptDataError(f"{entry.location} is damaged: it does not fit its channel")
-        return self._recent.put(key, Layer(channel, stored), 2 * FIELD_BLOCKS**2 + 8 * side * side)
+        layer = layer_in(self._files.read(entry, limits.CHUNK_BYTES), channel, entry.location)
+        return layer and self._recent.put(key, layer, layer.nbytes)
 
     def _read(self, channel: Stored, tile: Tile, entry: Entry, limit_bytes: int) -> bytes:
         try:

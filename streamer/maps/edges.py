@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from msgspec.structs import replace
 
+from streamer.errors import StreamerError
 from streamer.maps.outcomes import Outcomes
 from streamer.model import grid
 from streamer.model.channels import Raster, Stored
@@ -36,5 +37,21 @@ def marked(
             in_square, in_rectangle = grid.overlap(square, side, *rectangle)
             bare[in_rectangle] = ~masks[square][in_square]
         if bare.any() and isinstance(blocks := found[cell], Blocks):
+            found[cell] = replace(blocks, bare=bare)
+    return found
+
+
+def marked_by_sample(found: Outcomes[Blocks], channel: Stored) -> Outcomes[Blocks]:
+    """Padded chunks above level 0, with `bare` set. A partly written cell would end in a cliff of `fill`."""
+    if not isinstance(channel, Raster):
+        return found
+    for cell, blocks in found.items():
+        if isinstance(blocks, StreamerError) or blocks.written is None:
+            continue
+        if blocks.written.all():
+            found[cell] = replace(blocks, written=None)
+        elif channel.bands == 1:
+            starts = np.arange(-(-channel.border % channel.samples), len(blocks.written), channel.samples).clip(0)
+            bare = np.logical_or.reduceat(np.logical_or.reduceat(~blocks.written, starts), starts, axis=1)
             found[cell] = replace(blocks, bare=bare)
     return found

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from msgspec import Struct
 
 from streamer.files.storage import disk
 from streamer.files.storage.blobs import Blob
-from streamer.formats import built, chunk_codec, field, manifest, tile_codec
-from streamer.formats.built import BuiltLayer
+from streamer.formats import built, chunk_codec, manifest, tile_codec
 from streamer.formats.segments import Packed, Packer
+from streamer.maps.built_tiles import layer_for
 from streamer.maps.field_reader import FieldReader, Headers
 from streamer.maps.outcomes import checked
-from streamer.maps.store import Contents
 from streamer.model import grid
-from streamer.model.channels import Raster, Records, Scene, Stored, chunk_side, field_chunks
+from streamer.model.channels import Records, Scene, Stored, chunk_side, field_chunks
 from streamer.model.grid import Cell
 
 _LEVELS = (1, 9)
@@ -51,7 +49,7 @@ def build_field(job: Job) -> list[tuple[str, Packed]]:
     for channel in manifest.decode(job.manifest, manifest.PATH).channels.values():
         if isinstance(channel, Scene) or not (contents := checked(store.contents(channel, [job.cell])).get(job.cell)):
             continue
-        layer = head[channel.name] = _layer(channel, contents)
+        layer = head[channel.name] = layer_for(channel, contents, is_padded=True)
         for tile in sorted(built.tiles_in(contents.chunk_bytes, layer.tile_chunks), key=grid.hilbert_index):
             cx, cz = (job.cell[axis] * field_chunks(channel) + tile[axis] * layer.tile_chunks for axis in (0, 1))
             forms = list(map(packer.pack, _encodings(store, channel, cx, cz, layer.tile_chunks)))
@@ -62,18 +60,6 @@ def build_field(job: Job) -> list[tuple[str, Packed]]:
 def _best(quickest_first: list[Packed]) -> Packed:
     sizes = [sum(map(len, packed.segments)) for packed in quickest_first]
     return next(each for each, size in zip(quickest_first, sizes, strict=True) if size <= _PRICE_OF_SPEED * min(sizes))
-
-
-def _layer(channel: Stored, contents: Contents) -> BuiltLayer:
-    sizes, tile_chunks = contents.chunk_bytes, field_chunks(channel)
-    if isinstance(channel, Raster):
-        sizes = np.full_like(sizes, chunk_codec.raster_bytes(channel))
-    while tile_chunks > 1 and grid.split_squares(sizes, tile_chunks).sum(axis=(2, 3)).max() > tile_codec.TILE_BYTES:
-        tile_chunks //= 2
-    common = manifest.layout_of(channel), field.encode_mask(contents.blocks), tile_chunks
-    if isinstance(channel, Records):
-        return BuiltLayer(*common, chunk_bytes=sizes.astype("<u4").tobytes())
-    return BuiltLayer(*common, channel.border, built.fill_of(channel))
 
 
 def _encodings(store: FieldReader, channel: Stored, cx: int, cz: int, count: int) -> Iterator[bytes]:

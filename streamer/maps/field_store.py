@@ -13,8 +13,11 @@ from streamer.files.storage.blobs import Blob, read_whole
 from streamer.files.vfs.files import MountFiles
 from streamer.formats import field, journal, manifest
 from streamer.maps.field_reader import PATIENCE_S, FieldReader, Headers, same_headers
-from streamer.maps.store import MountStore
+from streamer.maps.field_versions import FieldVersions
+from streamer.maps.outcomes import Outcomes
+from streamer.maps.store import MountStore, Version
 from streamer.model import limits
+from streamer.model.channels import Stored
 from streamer.model.grid import Cell
 
 _KNOWN_HEADERS = 4096
@@ -24,11 +27,13 @@ _UNKNOWN = b"unknown"
 class FieldStore(FieldReader, MountStore):
     def __init__(self, files: MountFiles) -> None:
         super().__init__(files.name)
-        self._files = files
+        self.files = files
         self._committed: dict[Cell, bytes | StreamerError | None] = {}
+        self._listed: tuple[list[str], list[Cell]] = [], []
+        self._versions = FieldVersions(self)
 
     def has_map(self) -> bool:
-        return self._files.has_folder(field.FOLDER)
+        return self.files.has_folder(field.FOLDER)
 
     def has_field(self, cell: Cell) -> bool:
         return bool(self.committed_headers([cell]))
@@ -40,14 +45,27 @@ class FieldStore(FieldReader, MountStore):
             committed = self.journal().manifest_over(data) if data else data
             if data == self._manifest_bytes():
                 data = committed
-                return None if data is None else manifest.decode(data, f"{self._files.name}: {manifest.PATH}")
+                return None if data is None else manifest.decode(data, f"{self.files.name}: {manifest.PATH}")
 
     def journal(self) -> journal.Journal:
-        blob = None if self._files.volume.is_remote else self._files.open(journal.PATH)
+        blob = None if self.files.volume.is_remote else self.files.open(journal.PATH)
         return journal.decode(read_whole(blob, limits.CHUNK_BYTES), blob.name) if blob else journal.Journal()
 
     def fields(self) -> list[Cell]:
-        return sorted(filter(None, map(field.field_named, self._files.listdir(field.FOLDER))))
+        names, listed = self.files.listdir(field.FOLDER), self._listed
+        if names != listed[0]:
+            listed = self._listed = names, sorted(filter(None, map(field.field_named, names)))
+        return listed[1].copy()
+
+    def committed_fields(self) -> list[Cell]:
+        """Less those that a commit has begun to add."""
+        fields = self.fields()
+        if added := {cell for cell, previous in self.journal().headers().items() if previous is None}:
+            return [cell for cell in fields if cell not in added or self.has_field(cell)]
+        return fields
+
+    def versions(self, channel: Stored, fields: Sequence[Cell]) -> Outcomes[Version]:
+        return self._versions.of(channel.name, fields)
 
     def committed_headers(self, fields: Sequence[Cell] | None) -> Headers:
         known = [self._committed.get(cell, _UNKNOWN) for cell in fields or ()]
@@ -76,7 +94,7 @@ class FieldStore(FieldReader, MountStore):
         headers: Headers = {}
         for cell in self.fields() if fields is None else fields:
             try:
-                if (blob := self._files.open(field.path_of(cell))) is not None:
+                if (blob := self.files.open(field.path_of(cell))) is not None:
                     with closing(blob):
                         headers[cell] = blob.read(0, field.HEADER_BYTES)
             except StreamerError as error:
@@ -84,10 +102,10 @@ class FieldStore(FieldReader, MountStore):
         return headers
 
     def _open(self, cell: Cell) -> Blob:
-        if (blob := self._files.open(field.path_of(cell))) is None:
+        if (blob := self.files.open(field.path_of(cell))) is None:
             raise NotFoundError(f"{self._name}: {field.path_of(cell)} was removed while it was being read")
         return blob
 
     def _manifest_bytes(self) -> bytes | None:
-        blob = self._files.open(manifest.PATH)
+        blob = self.files.open(manifest.PATH)
         return read_whole(blob, limits.MANIFEST_BYTES) if blob else None

@@ -1,25 +1,37 @@
 """The map of a whole VFS. Each field comes from the topmost mount that has it, built or editable."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from types import MappingProxyType
 
 from streamer.errors import InvalidInputError, NotFoundError, StreamerError
+from streamer.files.net.cache import Cache
 from streamer.files.vfs.files import Files, MountFiles
 from streamer.files.vfs.volume import Volume
 from streamer.files.vfs.web_volumes import WebFolder
 from streamer.formats import built
+from streamer.formats.levels import HIGHEST
 from streamer.formats.manifest import PATH, Manifest
 from streamer.maps.built_store import BuiltStore
 from streamer.maps.field_store import FieldStore
+from streamer.maps.levels import prefetching
+from streamer.maps.levels.census import Source
+from streamer.maps.levels.prefetching import Wanted
+from streamer.maps.levels.store import Levels, LevelStore
 from streamer.maps.outcomes import Outcomes
 from streamer.maps.store import Contents, MountStore, Store
-from streamer.model import grid
-from streamer.model.channels import Raster, Scene, Stored, field_chunks
+from streamer.model import checks, grid
+from streamer.model.channels import Raster, Scene, Stored, chunk_side, field_chunks
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Array, Cell
 
+_NOTHING: Wanted = MappingProxyType({})
+
 
 class MountedStore(Store):
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, cache: Cache | None = None) -> None:
+        """Levels that have to be worked out are kept in `cache`."""
+        self._levels = Levels(self._sources, cache)
         self._files = files
         self._stores: dict[Volume, tuple[FieldStore, BuiltStore]] = {}
 
@@ -41,6 +53,21 @@ class MountedStore(Store):
         if found is None:
             raise self._files.refusal(PATH) or NotFoundError(f"{self._files.name} is not a world: it has no {PATH}")
         return found
+
+    def level(self, level: int) -> Store:
+        """The same channels with blocks 2^level times as wide."""
+        return LevelStore(self._levels, level) if checks.whole(level, "a level", 0, HIGHEST) else self
+
+    def prefetch(self, *, fields: Wanted = _NOTHING, chunks: Wanted = _NOTHING) -> None:
+        """Before `contents` of these fields and `load_padded` of these chunks, so that they share their round trips.
+
+        Each is by (channel, level). It costs nothing if no mount is remote, and reading reports any problem.
+        """
+        if self._files.is_remote():
+            with suppress(StreamerError):
+                census = self._levels.census()
+                prefetching.heads(census, fields)
+                prefetching.tiles(census, {key: _with_borders(*key, cells) for key, cells in chunks.items()})
 
     def fields(self) -> list[Cell]:
         return sorted({cell for store in self._with_maps() for cell in store.fields()})
@@ -82,8 +109,27 @@ class MountedStore(Store):
             self._stores = stores
         return list(stores.values())
 
+    def _sources(self) -> list[Source]:
+        sources = []
+        for editable, packed in self._by_mount():
+            if editable.has_map():
+                sources.append(Source(editable, editable.committed_fields(), None))
+            if packed.has_map():
+                levels = packed.levels()
+                sources.append(Source(packed, levels.index.fields if levels else packed.fields(), levels))
+        return sources
+
     def _with_maps(self) -> list[MountStore]:
         return [store for pair in self._by_mount() for store in pair if store.has_map()]
+
+
+def _with_borders(channel: Stored, level: int, chunks: Collection[Cell]) -> Collection[Cell]:
+    """The tiles of level 0 hold their own."""
+    if not (level and isinstance(channel, Raster)):
+        return chunks
+    reach = -(-channel.border // chunk_side(channel))
+    wide = 2 * reach + 1
+    return {other for cx, cz in chunks for other in grid.cells_under(cx - reach, cz - reach, wide, wide, 1)}
 
 
 def _share_out(

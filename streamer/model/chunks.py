@@ -38,7 +38,7 @@ class Chunk(Struct, frozen=True, eq=False, gc=False):
 
 
 class Blocks(Struct, frozen=True, eq=False, gc=False):
-    """What a chunk stores, wherever it lies."""
+    """What a chunk stores, wherever it lies. At level L its "blocks" are *cells* of 2^L × 2^L blocks."""
 
     present: Mask
     data: Array
@@ -46,7 +46,11 @@ class Blocks(Struct, frozen=True, eq=False, gc=False):
     counts: Array | None = None
     """For records: how many each block has, as [z, x]."""
     bare: Mask | None = None
-    """For a padded raster, as in `Chunk`."""
+    """For a padded raster, as in `Chunk`. Above level 0, a cell is bare if any of its samples is not `written`."""
+    written: Mask | None = None
+    """For a raster above level 0: the [z, x] samples of `data` that lie in a written block. None if all do."""
+    record_blocks: Array | None = None
+    """For records above level 0: the (bx, bz) of each one's block. Within a cell, blocks come row by row."""
 
     def block(self, column: int, row: int) -> Array | None:
         if not self.present[row, column]:

@@ -24,6 +24,7 @@ from streamer.model.channels import check_bytes
 _T = TypeVar("_T")
 _CACHED_LEAVES = 1024
 _SEGMENTS_AHEAD = 4
+_LEAVES_AHEAD = 128
 
 
 class Snapshot(Struct, frozen=True):
@@ -93,13 +94,13 @@ class PackReader:
     def items(self, snapshot: Snapshot, prefix: bytes = b"") -> Iterator[tuple[bytes, Record]]:
         """Files and folders in the order of their keys: all of them, or those of one `pack.folder_key`."""
         first, last = snapshot.leaf_for(prefix), snapshot.leaf_for(prefix.ljust(pack.KEY_BYTES, b"\xff"))
-        for extent in snapshot.leaves[first : last + 1]:
+        for number, extent in enumerate(snapshot.leaves[first : last + 1], first):
+            if self._distant is not None and extent.digest not in self._leaves:
+                self._distant.prefetch(snapshot.leaves[number : min(number + _LEAVES_AHEAD, last + 1)])
             yield from self.leaf(extent).items(prefix)
 
     def files(self) -> list[Record]:
         """Every file of one commit, by path."""
-        if self._distant is not None:
-            self._distant.prefetch(self.snapshot().leaves)
         records = self.at_newest(lambda snapshot: [each for _, each in self.items(snapshot) if not each.is_folder])
         return sorted(records, key=lambda record: record.path)
 

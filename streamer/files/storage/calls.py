@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar, TypeVarTuple
 
-from streamer.errors import StreamerError
+from streamer.errors import StreamerError, passing
 
 _T = TypeVar("_T")
 _Arguments = TypeVarTuple("_Arguments")
@@ -58,3 +58,9 @@ class CancellableCall:
 def current() -> CancellableCall:
     """A tool's blocking call is a call that nobody will cancel or try again."""
     return _current.get() or CancellableCall()
+
+
+def stop_if_cancelled() -> None:
+    """For long work that waits on nothing."""
+    if current().is_cancelled:
+        raise passing(StreamerError("the read was called off"))

@@ -136,7 +136,7 @@ class Folder(Volume):
             stamp = status.st_mtime_ns, status.st_ctime_ns
             listing = self._listings.get(location)
             if listing is None or listing.stamp != stamp:
-                settled = _has_settled(max(stamp))
+                settled = has_settled(max(stamp))
                 listing = self._listings[location] = _Listing(stamp if settled else None, _scan(location))
         except OSError as error:
             if isinstance(ours := from_os(error, location), NotFoundError) and location != self.name:
@@ -145,7 +145,7 @@ class Folder(Volume):
         return listing.names
 
 
-def _has_settled(changed_ns: int) -> bool:
+def has_settled(changed_ns: int) -> bool:
     """File clocks tick coarsely: within a tick of one change, a second change may leave the same time stamp."""
     tick_ns = 30_000_000 if changed_ns % 1_000_000_000 else 2_100_000_000
     return abs(time.time_ns() - changed_ns) > tick_ns
