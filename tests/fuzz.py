@@ -61,7 +61,7 @@ def stream(source):
                         node.make_scripts({})
             if isinstance(channel, streamer.Scene):
                 with suppress(streamer.StreamerError):
-                    reader._stored_scenes[name].homes(["lamp"])
+                    reader._sources[name].pages.homes(["lamp"])
     with streamer.open_map(source) as opened:
         opened.extent("plants"), opened.read_samples("height", -8, 0, 44, 8)
 

@@ -3,6 +3,7 @@
 import pickle
 from collections import deque
 from contextlib import ExitStack
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,9 +16,16 @@ from streamer.runtime import decoders, threads, views
 from streamer.runtime.session import Session
 from streamer.runtime.settings import Settings
 from streamer.runtime.world import World
+from streamer.saves.database import Database
+from streamer.saves.store import SaveStore
 from streamer.sources import reader as readers
 from streamer.sources.requests import AssetKey
 from tests.game import Game
+
+
+def _fold(store, location):
+    with Database(location, is_writable=True) as writer:
+        store._fold(writer)
 
 
 class Simulation(Game):
@@ -32,6 +40,11 @@ class Simulation(Game):
         monkeypatch.setattr(threads, "start", self._threads.append)
         for module in (views, decoders):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now, thread_time=float))
+        monkeypatch.setattr(
+            SaveStore,
+            "keep_folding",
+            lambda store, location, cleanup: setattr(self, "fold", partial(_fold, store, location)),
+        )
         self.session = Session(settings := Settings(source, **settings), source, in_child=False, make_link=self._link)
         self._begin()
         self.session.finish_opening()
@@ -71,6 +84,9 @@ class Simulation(Game):
             is_down = rng.random() < self.fault_rate
             answers = [DiskError("flaky")] * len(batch.keys) if is_down else self.reader.answer(batch.keys)
             self.planner.answer(batch, answers)
+        if self.session.save and rng.random() < 0.03:
+            self.session.save.flush()
+            self.fold()
         step = self.planner.step(self.now)
         self.batches = [each for each in self.batches + step.started if each not in step.cancelled]
         self.to_game += [self._carry(step.update)] if step.update else []
@@ -102,19 +118,22 @@ class Simulation(Game):
         assert not self.shown and not self.planner.selection.open_lanes() and not len(self.planner.backlog.slots)
         assert not np.any([items.wants, items.keeps, items.shown, items.reported, items.offered])
         assert not items.users[1:].any() and not self.session.delivered.events
-        assert set(self.session._contents.read) == set(items.ticket[(items.ticket > 0) & (items.kind < 3)].tolist())
+        assert set(self.session.contents.read) == set(items.ticket[(items.ticket > 0) & (items.kind < 3)].tolist())
 
     def _link(self, start, receive, on_lost, in_child):
         self._start, self._receive, self._on_lost = start, receive, on_lost
         return self
 
     def _begin(self):
-        self.to_core, self.to_game, self.batches = deque(), deque(), []
-        start, game = self._start, readers.Game(self._ask, self.notice)
+        self.to_core, self.to_game, self.batches, self.fold = deque(), deque(), [], lambda: None
+        start, game = self._start, readers.Game(self._ask, self._tell, changes := deque())
         self.reader = readers.open_reader(start.source, start.order, self._cleanup, game=game)
-        self.planner = Planner(start, self.reader.manifest, self.reader.link)
+        self.planner = Planner(start, self.reader.manifest, self.reader.link, changes)
         start.opened = messages.Opened(manifest.encode(self.reader.manifest), self.reader.link, {})
         self._receive(start.opened)
+
+    def _tell(self, notice):
+        self.planner.receive(notice)
 
     def _ask(self, name, *arguments):
         self.session._serve(messages.Request(0, name, arguments))

@@ -51,8 +51,7 @@ def test_a_built_world_opens_and_takes_its_patch(play, command, tmp_path, name, 
         check_world(vfs, play)
 
 
-def test_a_saved_game_opens(play, tmp_path):
-    game = play(GOLDEN / "world-1.pak", save=shutil.copytree(GOLDEN / "save-1", tmp_path / "save"))
+def check_first_save(game):
     game.watch(0, 0, 50)
     game.settle()
     plants, table = (
@@ -62,6 +61,22 @@ def test_a_saved_game_opens(play, tmp_path):
     assert game.shown[streamer.ChunkKey("height", 0, 0)].value[1, :2].tolist() == [7, 500]
     assert plants.block(3, 1) is None and plants.block(5, 1).tolist() == [(1, 2, 3)]
     assert (table.node.position, table.node.rotation) == ((20, 0, 20), (0, 90, 0)) and "flag" in game.names()
+
+
+@pytest.mark.parametrize("name", ["save-1", "save-2"])
+def test_a_saved_game_opens_and_serves_as_a_mod(play, tmp_path, name):
+    before = worlds.files_in(save := shutil.copytree(GOLDEN / name, tmp_path / "save"))
+    with play(GOLDEN / "world-1.pak", mods=[save]) as game:
+        check_first_save(game)
+    assert worlds.files_in(save) == before
+    check_first_save(game := play(GOLDEN / "world-1.pak", save=save))
+    if name == "save-2":  # It has one of each edit in its tables, and again in its log.
+        changes = game.world.changes
+        assert [changes.get("folded"), changes.get("logged")] == [{"gold": 1}, b"\0"]
+        assert changes.read_block("plants", 6, 1)["x"].tolist() == [2, 4]
+        assert changes.read_samples("colour", 0, 0, 1, 1).tolist() == [[[8, 9]]]
+        assert game.shown[streamer.NodeKey("objects", "lamp")].node.properties == {"A": 1, "B": 2}
+        assert {"folded", "logged"} <= game.names()
 
 
 def tile_samples():

@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -22,8 +23,9 @@ from streamer.errors import NetworkError, StreamerError, detached, passing
 from streamer.files.storage.calls import CancellableCall
 from streamer.formats import manifest
 from streamer.model.keys import AssetKey
+from streamer.saves.store import Inbox
 from streamer.sources.reader import Game, Reader, open_reader
-from streamer.sources.requests import Answer, AssetData, Key
+from streamer.sources.requests import Answer, AssetData, Key, Notice
 
 PULSE_S = 1.0
 
@@ -55,6 +57,8 @@ class _Driver:
         self._opening = threading.Lock()
         self._cleanup = ExitStack()
         self._is_closed = False
+        self._changes: Inbox = deque()
+        self._is_save_open = False
 
     async def serve(self, first: list[ToCore], receive: Callable[[], list[ToCore] | None]) -> None:
         self._token = trio.lowlevel.current_trio_token()
@@ -111,7 +115,12 @@ class _Driver:
                 web.pinned = self._builds
                 described = manifest.decode(start.opened.manifest, manifest.PATH) if start.opened else None
                 reader = open_reader(
-                    start.source, start.order, on_error, web, described, Game(self._requests.ask, self._post)
+                    start.source,
+                    start.order,
+                    on_error,
+                    web,
+                    described,
+                    Game(self._requests.ask, self._post, self._changes),
                 )
                 self._reader = start.wrap_reader(reader) if start.wrap_reader else reader
                 self._builds = web.builds
@@ -121,7 +130,7 @@ class _Driver:
 
     async def _plan(self, opened: Opened) -> None:
         described = self._reader.manifest if self._reader else manifest.decode(opened.manifest, manifest.PATH)
-        planner, sent_at = Planner(self._start, described, opened.link), time.monotonic()
+        planner, sent_at = Planner(self._start, described, opened.link, self._changes), time.monotonic()
         self._send(opened)
         next_time = math.inf
         while True:
@@ -133,6 +142,9 @@ class _Driver:
                 for message in inbox:
                     self._dispatch(planner, message)
                 step = planner.step(time.monotonic(), self._reader.counts() if self._reader else (0, 0))
+                if self._changes and not self._is_save_open:  # Its log is folded even if no window is reading.
+                    self._is_save_open = True
+                    self._in_background(self._open_save, lambda _: Notice())
                 next_time = step.next_time or math.inf
                 if step.update is not None:
                     self._send(step.update)
@@ -189,6 +201,12 @@ class _Driver:
             name = f"read {len(keys)} × {type(keys[0]).__name__.removesuffix('Key')} {getattr(keys[0], 'channel', '')}"
             self._send(messages.Span(name.strip(), begun, time.monotonic(), os.getpid(), threading.get_native_id()))
         return answers
+
+    def _open_save(self) -> None:
+        try:
+            (self._reader or CancellableCall().run(self._opened_reader)).open_save()
+        except StreamerError:
+            self._is_save_open = False
 
     def _read_file(self, path: str) -> bytes | Answer:
         (answer,) = self._read([AssetKey(path)])

@@ -13,11 +13,17 @@ from streamer.core.items import ASSET, NO_SLOTS, NODE, PAGE, Items
 from streamer.core.messages import Held
 from streamer.core.pages import Page
 from streamer.core.stages import ABSENT, DECODING, READ, READING, READY, Happened
+from streamer.formats import saves
+from streamer.formats.manifest import Manifest
+from streamer.formats.saves import Edit
 from streamer.model import paths
+from streamer.model.channels import Raster, Scene
 from streamer.model.footprints import FAR_AWAY
 from streamer.model.grid import Array
-from streamer.model.keys import AssetKey, ChunkKey
-from streamer.sources.requests import Notice, PageKey, SurveyKey
+from streamer.model.keys import AssetKey, ChunkKey, NodeKey
+from streamer.saves import ground
+from streamer.saves.node_index import UNPLACED
+from streamer.sources.requests import SAVED, Notice, PageKey, SurveyKey
 
 STALE: Final = 1
 """A version that is on its way is still delivered, or a player who digs in every frame would never see a hole."""
@@ -47,6 +53,36 @@ def chunks_and_pages(items: Items, notice: Notice, field_chunks: Mapping[str, in
         relisted += [SurveyKey(channel)] * bool(unlisted)
     named = [items.slots[key] for key in [*relisted, *notice.pages] if key in items.slots]
     return np.concatenate([*slots, np.array(named, np.intp)]), pages + named
+
+
+def of_edits(edits: list[Edit], described: Manifest) -> Notice:
+    notice = Notice()
+    for edit in edits:
+        if isinstance(edit, saves.ResetNodes):
+            notice.all_nodes.append(edit.channel)
+        elif isinstance(edit, saves.AddNodes | saves.ChangeNode):
+            names = edit.names if isinstance(edit, saves.AddNodes) else [edit.name]
+            notice.nodes += [NodeKey(edit.channel, name) for name in names]
+        elif not isinstance(edit, saves.Put) and not isinstance(channel := described.channels[edit.channel], Scene):
+            border = channel.border if isinstance(channel, Raster) else 0
+            notice.ground.append((edit.channel, *ground.chunks_of(edit, channel, described.block_size, border)))
+    # Reading this page has the save place the nodes, and say which other pages they have come to.
+    for name in dict.fromkeys([*notice.all_nodes, *(key.channel for key in notice.nodes)]):
+        notice.pages.append(PageKey(name, (SAVED, *UNPLACED)))
+    return notice
+
+
+def scene_pages(items: Items, notice: Notice) -> Array:
+    """Those that list the notice's nodes, or are being read and may come to."""
+    is_named = np.zeros(len(items.keys), bool)
+    is_named[[items.slots.get(key, 0) for key in notice.nodes]] = True
+    channels, slots = {*notice.all_nodes, *(key.channel for key in notice.nodes)}, []
+    for slot in (items.is_used & (items.kind == PAGE) & (items.stage != ABSENT)).nonzero()[0].tolist():
+        key, page = items.keys[slot], items.contents[slot]
+        if type(key) is PageKey and key.channel in channels:
+            is_listed = isinstance(page, Page) and is_named[page.entries].any()
+            slots += [slot] * bool(is_listed or items.stage[slot] == READING or key.channel in notice.all_nodes)
+    return np.array(slots, np.intp)
 
 
 def assets(items: Items, files: list[str], files_read: Mapping[Any, set[str]]) -> Array:

@@ -21,7 +21,7 @@ from streamer.model.grid import Array
 from streamer.sources.requests import Answer, AssetData, ChunkData, Key, Link, Listing, PageKey, Survey
 
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
-_STREAMS_AT_ONCE = 4
+_STREAMS_AT_ONCE, _STREAMS_A_TURN = 4, 16
 _KINDS = 4
 _BATCH_BYTES = 2 * limits.MIB
 _PAGES, _CHUNKS = 64, 128
@@ -90,7 +90,7 @@ class Loader:
             items.advance(nodes, Happened.FINISHED)
             items.give_tickets(nodes)
         started = []
-        while len(rows) and len(self.batches) < _STREAMS_AT_ONCE * self._link.batches and not self.next_time(now):
+        while len(rows) and self._has_a_turn(now):
             streams, is_full = (
                 self._selection.streams[self._backlog.lanes],
                 np.zeros(len(self._memory.bytes_by_stream), bool),
@@ -134,6 +134,12 @@ class Loader:
         if len(slots):
             self._store(slots, answers)
 
+    def _has_a_turn(self, now: float) -> bool:
+        """A step's cost grows with the channels, so with scores of them it must start more than one batch."""
+        turns = 1 + len(self._memory.bytes_by_stream) // _STREAMS_A_TURN
+        is_disk_free = sum(batch.has_disk_until > now for batch in self.batches) < turns
+        return is_disk_free and len(self.batches) < turns * _STREAMS_AT_ONCE * self._link.batches
+
     def _start(self, turn: int, rows: Array, now: float) -> Batch | None:
         items, backlog, link = self._items, self._backlog, self._link
         lane = self._selection.lanes[backlog.lanes[rows[0]]]
@@ -146,9 +152,9 @@ class Loader:
         elif kind == ASSET:
             count = link.assets_per_batch
         elif kind == PAGE:  # Each batch of pages means choosing afresh, so a vast window takes them in a few strides.
-            is_slow = not link.is_remote and lane.source.grid is None and type(items.keys[slots[0]]) is PageKey
+            is_slow = not link.is_remote and lane.source.prefix is None and type(items.keys[slots[0]]) is PageKey
             count = max(_LOCAL_SCENE_PAGES if is_slow else _PAGES, len(slots) // 8)
-        elif link.is_remote or lane.source.most_generated_fields:
+        elif link.is_remote or lane.source.is_generated:
             count = _CHUNKS
         else:  # A batch's hops between threads cost as much as a hundred chunks, but the player waits for the first.
             count = _LOCAL_FIRST_CHUNKS if is_underfoot and len(slots) > _CHUNKS else _LOCAL_CHUNKS
@@ -157,7 +163,7 @@ class Loader:
         if not len(slots):
             return None
         items.advance(slots, Happened.READ_STARTED)
-        is_local = not link.is_remote and not (kind == CHUNK and lane.source.most_generated_fields)
+        is_local = not link.is_remote and not (lane.source.is_generated and (kind == CHUNK or lane.source.grid is None))
         keys = list(map(items.keys.__getitem__, slots.tolist()))
         batch = Batch(items.new_ticket(), stream, slots, keys, (now + _LOCAL_PATIENCE_S) * is_local, is_underfoot)
         self.batches[batch], self._served_at[turn] = None, batch.number
@@ -184,6 +190,11 @@ class Loader:
         if (is_same := (items.shown[slots] > 0) & (items.shown_digest[slots] == digests)).any():
             items.ticket[slots[is_same]] = items.shown[slots[is_same]]
             items.advance(slots[is_same], Happened.FINISHED)
+            # The game's side learns from these which of its changes they include.
+            confirmed = zip(
+                items.shown[slots[is_same]].tolist(), itertools.compress(answers, is_same.tolist()), strict=True
+            )
+            self.contents.update((ticket, each) for ticket, each in confirmed if getattr(each, "last_change", 0))
             slots, sizes = slots[~is_same], sizes[~is_same]
             answers = list(itertools.compress(answers, (~is_same).tolist()))
         is_decoded = items.is_decoded[slots]

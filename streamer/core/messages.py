@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from streamer.errors import StreamerError
 from streamer.model.footprints import Footprint
-from streamer.model.keys import AssetKey, ChunkKey, NodeKey, SceneKey
-from streamer.sources.requests import AssetData, ChunkData, Link, Notice, Order
+from streamer.model.keys import AssetKey, ChunkKey, NodeKey
+from streamer.sources.requests import AssetData, ChunkData, Link, Order
 
 UNLOADS: Final = -1
 CHANGES: Final = -2
@@ -59,6 +59,13 @@ class Sync(Struct):
     """The game waits for an answer, and will take all that is due."""
 
 
+class Changed(Struct):
+    """One change or batch of the player's."""
+
+    number: int
+    edits: bytes
+
+
 class Held(Struct):
     """Something that the game has been given."""
 
@@ -76,13 +83,14 @@ class Resume(Struct):
 
     first_ticket: int
     held: list[Held]
-    views: list[AddWindow | AddHold | Aim]
+    commands: list[Changed | AddWindow | AddHold | Aim]
+    """The changes that are not yet on disk, and the views."""
 
 
 class Command(Struct):
     serial: int
     """Counts up, so that the core can say how much it had heard."""
-    body: AddWindow | AddHold | Aim | Close | Notice | Receipt | Sync | Resume
+    body: AddWindow | AddHold | Aim | Close | Changed | Receipt | Sync | Resume
 
 
 # From the game's other threads.
@@ -133,7 +141,7 @@ class Reply(Struct):
 
 
 class Failure(Struct):
-    key: ChunkKey | AssetKey | SceneKey | int
+    key: Any
     """A number stands for that window or hold."""
     error: StreamerError
     will_retry: bool

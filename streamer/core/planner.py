@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamer.core import invalidation, messages, outbox, pages
 from streamer.core.backlog import Backlog
@@ -19,15 +20,18 @@ from streamer.core.stages import READY
 from streamer.core.statuses import Statuses
 from streamer.core.swaps import Swaps
 from streamer.core.views import HoldView, View, WindowView
-from streamer.formats import chunk_codec
+from streamer.formats import chunk_codec, saves
 from streamer.formats.manifest import Manifest
 from streamer.model import paths
 from streamer.model.channels import Raster, Scene, field_chunks
 from streamer.model.grid import FIELD_BLOCKS, Array
 from streamer.model.keys import ChunkKey
-from streamer.sources.requests import Answer, DownloadKey, Link, Notice, SurveyKey
+from streamer.saves.node_index import UNPLACED, WIDE
+from streamer.saves.store import Inbox
+from streamer.sources.requests import GENERATED, SAVED, Answer, DownloadKey, Link, Notice, PageKey, SurveyKey
 
 _MOST_GENERATED_CHUNKS = 2**20
+_CHUNKS_A_SCENE_PAGE_COSTS = 16
 
 
 class Step(Struct):
@@ -39,7 +43,9 @@ class Step(Struct):
 
 
 class Planner:
-    def __init__(self, start: Start, manifest: Manifest, link: Link) -> None:
+    def __init__(self, start: Start, manifest: Manifest, link: Link, changes: Inbox) -> None:
+        self._changes = changes
+        self._notice = Notice()
         self._start, self._manifest, self._link = start, manifest, link
         self._streams = {name: number for number, name in enumerate(manifest.channels, 1)}
         self._download_stream = len(self._streams) + 1
@@ -70,7 +76,7 @@ class Planner:
         if isinstance(message, Decoded):
             self._decoded.append(message)
         elif isinstance(message, Notice):
-            self._invalidate(message)
+            self._notice.extend(message)
         elif self._is_listening or getattr(message.body, "first_ticket", None) == self._start.first_ticket:
             self._seen = message.serial
             self._obey(message.body)
@@ -81,6 +87,9 @@ class Planner:
     def step(self, now: float, counts: tuple[int, int] = (0, 0)) -> Step:
         """`counts` are the reads so far, and their bytes."""
         memory, loader = self.memory, self._loader
+        if self._notice:
+            notice, self._notice = self._notice, Notice()
+            self._invalidate(notice)
         self._select()  # First, so that results which nobody wants any more are not kept.
         for batch, answers in self._answered:
             loader.finish(batch, answers, now)
@@ -129,7 +138,9 @@ class Planner:
                 is_download = self._link.is_remote and names and not command.deliver
                 size = FIELD_BLOCKS * self._manifest.block_size
                 download = Source(self._download_stream, DownloadKey(names), size, size) if is_download else None
-                self._views[number] = WindowView(self.selection, command, list(map(self._source, names)), download)
+                self._views[number] = WindowView(
+                    self.selection, command, [each for name in names for each in self._sources(name)], download
+                )
             case messages.AddHold(number) if number not in self._views:
                 self._views[number] = HoldView(self.selection, command)
             case messages.Close(number) if (closed := self._views.pop(number, None)) is not None:
@@ -140,15 +151,16 @@ class Planner:
                 self._failures.recovered += closed.failures.values()
                 self._closed += closed.lanes + closed.ahead
                 self._has_polled = False
-            case Notice():
-                self._invalidate(command)
+            case messages.Changed(number, data):
+                self._changes.append((number, edits := saves.decode_edits(data)))
+                self._notice.extend(invalidation.of_edits(edits, self._manifest))
                 self._must_answer = True
-            case messages.Resume(_, held, views) if not self._is_listening:
+            case messages.Resume(_, held, commands) if not self._is_listening:
                 slots = invalidation.adopt(self.items, held, self._streams)
                 self.items.is_decoded[slots] = [self._has_decoder(each.key) for each in held]
                 self.items.is_measured[slots] = True
                 self.memory.count(slots, self.items.size[slots])
-                for each in views:
+                for each in commands:
                     self._obey(each)
                 self.selection.review(self.selection.open_lanes(), is_change=True)
                 self._is_listening = self._is_resuming = self._is_changing = self._must_answer = True
@@ -158,6 +170,9 @@ class Planner:
         items, selection = self.items, self.selection
         sides = {name: field_chunks(self._manifest.channels[name]) for name, *_ in notice.ground}
         slots, concerned = invalidation.chunks_and_pages(items, notice, sides)
+        if notice.nodes or notice.all_nodes:
+            listing = invalidation.scene_pages(items, notice)
+            slots, concerned = np.concatenate([slots, listing]), concerned + listing.tolist()
         lanes = selection.watching(concerned)
         if notice.files and len(assets := invalidation.assets(items, notice.files, self.decoding.files_read)):
             slots = np.concatenate([slots, assets])
@@ -226,16 +241,27 @@ class Planner:
         is_settled = self._statuses.is_settled and not is_busy
         return Summary(by_channel, reads, bytes_read, is_settled, self._is_changing, self.memory.has_room)
 
-    def _source(self, name: str) -> Source:
-        channel, block_size, most_fields = self._manifest.channels[name], self._manifest.block_size, 0
-        if name in self._start.order.generated:
-            chunk_bytes = max(chunk_codec.raster_bytes(channel) if isinstance(channel, Raster) else 0, SMALLEST_BYTES)
-            most_chunks = min(2 * self._start.limit_bytes // chunk_bytes, _MOST_GENERATED_CHUNKS)
-            most_fields = most_chunks // field_chunks(channel) ** 2 + 1
-        sizes = channel.chunk_blocks * block_size, FIELD_BLOCKS * block_size
-        return Source(
-            self._streams[name], SurveyKey(name), *sizes, None if isinstance(channel, Scene) else name, most_fields
-        )
+    def _sources(self, name: str) -> list[Source]:
+        channel, block_size, order = self._manifest.channels[name], self._manifest.block_size, self._start.order
+        chunk_bytes = max(chunk_codec.raster_bytes(channel) if isinstance(channel, Raster) else 0, SMALLEST_BYTES)
+        most_chunks = min(2 * self._start.limit_bytes // chunk_bytes, _MOST_GENERATED_CHUNKS)
+        chunk_size, is_generated = channel.chunk_blocks * block_size, name in order.generated
+        source = Source(self._streams[name], SurveyKey(name), chunk_size, FIELD_BLOCKS * block_size, is_generated)
+        if not isinstance(channel, Scene):
+            most_pages = (most_chunks // field_chunks(channel) ** 2 + 1) * is_generated
+            return [replace(source, grid=name, prefix=(), most_generated_pages=most_pages)]
+        sources = [source]
+        if order.save is not None:
+            always = tuple(PageKey(name, (SAVED, *place)) for place in (UNPLACED, WIDE))
+            sources.append(replace(source, root=SurveyKey(name, SAVED), prefix=(SAVED,), always=always))
+        if is_generated:
+            root, most_pages = SurveyKey(name, GENERATED), most_chunks // _CHUNKS_A_SCENE_PAGE_COSTS
+            sources.append(
+                replace(
+                    source, root=root, prefix=(GENERATED,), page_size=chunk_size, most_generated_pages=most_pages + 1
+                )
+            )
+        return sources
 
     def _has_decoder(self, key: Any) -> bool:
         if isinstance(key, ChunkKey):

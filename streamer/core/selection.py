@@ -22,7 +22,7 @@ PRELOAD: Final = 1  # A window with `deliver=False`.
 AHEAD: Final = 2  # Where a moving window should be soon. It uses only spare time and memory, and reports nothing.
 DOWNLOAD: Final = 3
 
-_GUESSED_FIELDS = 1024
+_GUESSED_PAGES = 1024
 _ALL_GROUND = np.array([[-math.inf], [-math.inf], [math.inf], [math.inf]])
 _NO_BOXES = np.empty((4, 0))
 
@@ -37,10 +37,16 @@ class Source(Struct, frozen=True):
     """Lanes of one stream share batches and decoders. Each channel is one, and all holds are another."""
     root: RootKey
     chunk_size: float = 1.0
-    field_size: float = 1.0
+    page_size: float = 1.0
+    is_generated: bool = False
+    """Whether reading its channel may mean waiting for the game's generator."""
     grid: str | None = None
-    """The channel, if its pages are fields, which can be asked for by position."""
-    most_generated_fields: int = 0
+    """The channel, if it is a raster or records."""
+    prefix: tuple[int, ...] | None = None
+    """If its pages can be asked for by position, with no survey: what comes before that in their ids."""
+    always: tuple[PageKey, ...] = ()
+    """Pages that are wanted from anywhere."""
+    most_generated_pages: int = 0
     """Generated ground is in no survey, so a lane takes it by position: as much as could fit in memory."""
 
 
@@ -167,13 +173,16 @@ class Selection:
         lane.reach, lane.known, lane.is_clipped = reach, None, False
         if reach is None:
             lane.pages, lane.page_boxes = NO_SLOTS, _NO_BOXES
-        elif source.grid is not None and _count(reach) <= _GUESSED_FIELDS:
+        elif source.prefix is not None and _count(reach) <= _GUESSED_PAGES:
             lane.pages, lane.page_boxes = self._by_position(source, reach)
-        elif source.most_generated_fields and math.isfinite(lane.footprints[0].radius):
-            nearest = _clipped(reach, lane, max(source.most_generated_fields, _GUESSED_FIELDS))
+        elif source.most_generated_pages and math.isfinite(lane.footprints[0].radius):
+            nearest = _clipped(reach, lane, max(source.most_generated_pages, _GUESSED_PAGES))
             (lane.pages, lane.page_boxes), lane.is_clipped = self._by_position(source, nearest), nearest != reach
         else:
             lane.pages, lane.page_boxes = self._by_survey(source, reach)
+        if source.always and reach is not None:
+            lane.pages = np.concatenate([self._items.intern(list(source.always)), lane.pages])
+            lane.page_boxes = np.concatenate([*[_ALL_GROUND] * len(source.always), lane.page_boxes], axis=1)
         now = set(lane.pages.tolist())
         for page in now - before:
             self._watchers[page].add(lane)
@@ -185,15 +194,15 @@ class Selection:
     def _by_position(self, source: Source, reach: _Reach) -> tuple[Array, Array]:
         fields = list(itertools.product(range(reach[0], reach[2]), range(reach[1], reach[3])))
         corners = np.array(fields, float).T
-        pages = self._items.intern(list(map(PageKey, itertools.repeat(source.grid or ""), fields)))
-        return pages, np.concatenate([corners, corners + 1]) * source.field_size
+        pages = self._items.intern(list(map(source.root.page, map((source.prefix or ()).__add__, fields))))
+        return pages, np.concatenate([corners, corners + 1]) * source.page_size
 
     def _by_survey(self, source: Source, reach: _Reach) -> tuple[Array, Array]:
         """The root, which is wanted from anywhere, and whichever pages in reach it names."""
         root = self._items.intern([source.root])
         if not isinstance(survey := self._items.contents[root[0]], Survey):
             return root, _ALL_GROUND
-        x0, z0, x1, z1 = (edge * source.field_size for edge in reach)
+        x0, z0, x1, z1 = (edge * source.page_size for edge in reach)
         boxes = survey.boxes
         is_near = (boxes[0] <= x1) & (boxes[2] >= x0) & (boxes[1] <= z1) & (boxes[3] >= z0)
         pages = self._items.intern([source.root.page(tuple(each)) for each in survey.ids[is_near].tolist()])
@@ -213,7 +222,7 @@ class Selection:
 
 def _reach_of(lane: Lane) -> _Reach:
     # The first is where it is, and the margin covers those beside it. Reading ahead, they lie along a line.
-    first, last, size = lane.footprints[0], lane.footprints[-1], lane.source.field_size
+    first, last, size = lane.footprints[0], lane.footprints[-1], lane.source.page_size
     margin = min(first.radius + KEEP_MARGIN * lane.source.chunk_size, 1e30)
     return (
         math.floor((min(first.x0, last.x0) - margin) / size),
@@ -229,7 +238,7 @@ def _count(reach: _Reach) -> int:
 
 def _clipped(reach: _Reach, lane: Lane, most_fields: int) -> _Reach:
     """The middle of it."""
-    fx, fz = (math.floor(each / lane.source.field_size) for each in lane.centre)
+    fx, fz = (math.floor(each / lane.source.page_size) for each in lane.centre)
     half = most_fields
     while _count(reach) > most_fields:
         x0, z0, x1, z1 = reach

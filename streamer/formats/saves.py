@@ -1,22 +1,16 @@
-"""The channels of a saved game, which is an editable map. docs/formats.md is the specification."""
+"""The edits in a saved game's log, and what it keeps of each node. docs/formats.md is the specification."""
 
-import functools
-import itertools
+from typing import TypeAlias
 
-import numpy as np
-from msgspec import Struct
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
 
-from streamer.errors import InvalidInputError
-from streamer.formats import frames, manifest
-from streamer.formats.manifest import Manifest
-from streamer.model.channels import Channel, Raster, Records, Scene, Stored
-from streamer.model.grid import Cell
-from streamer.model.transforms import Quaternion, Vector
+from streamer.model.transforms import Box, Quaternion, Vector
 
-WRITTEN, DELETED = np.uint8(1), np.uint8(2)
-NODE_BLOCKS = list(itertools.product(range(16), range(16)))
-
-_PREFIXES = "values:", "marks:", "nodes:"
+VERSION = 2
+DATABASE, LOCK = "save.db", "save.lock"
+MARKER = b'{"format": 2, "save": "save.db"}\n'
+"""As world.json, where it makes earlier releases refuse the folder rather than take it for an empty save."""
 
 
 class NodeChange(Struct, frozen=True, omit_defaults=True):
@@ -30,42 +24,88 @@ class NodeChange(Struct, frozen=True, omit_defaults=True):
     """For that top node: the JSON that was added."""
     position: Vector | None = None
     rotation: tuple[Vector, Quaternion] | None = None
+    scale: Vector | None = None
+    bounds: tuple[Box, bool] | UnsetType | None = UNSET
+    """With whether it counts from the node's position."""
+    source: str | UnsetType | None = UNSET
+    scripts: str | None = None
+    properties: dict[str, str | None] = {}
+    """JSON, or None for one that was removed."""
+    seen_at: tuple[float, float] | None = None
+    """Where it stood when the game last had it loaded, for a node that cannot be looked up by name."""
 
 
-@functools.lru_cache(256)
-def values_of(channel: Stored) -> Stored:
-    name, blocks = f"values:{channel.name}", channel.chunk_blocks
-    if isinstance(channel, Records):
-        return Records(name, channel.dtype, chunk_blocks=blocks)
-    return Raster(name, channel.dtype, samples=channel.samples, bands=channel.bands, chunk_blocks=blocks)
+class _Edit(Struct, frozen=True, array_like=True, gc=False):
+    pass
 
 
-@functools.lru_cache(256)
-def marks_of(channel: Stored) -> Raster:
-    samples = channel.samples if isinstance(channel, Raster) else 1
-    return Raster(f"marks:{channel.name}", "u1", samples=samples, chunk_blocks=channel.chunk_blocks)
+class WriteSamples(_Edit, frozen=True, tag=1):
+    channel: str
+    sx: int
+    sz: int
+    width: int
+    depth: int
+    band: int | None
+    data: bytes
 
 
-@functools.lru_cache(256)
-def nodes_of(channel: Scene) -> Records:
-    return Records(f"nodes:{channel.name}", "u1", chunk_blocks=1)
+class WriteBlock(_Edit, frozen=True, tag=2):
+    channel: str
+    bx: int
+    bz: int
+    data: bytes | None
+    """None deletes it."""
 
 
-def block_of(name: str) -> Cell:
-    return NODE_BLOCKS[frames.digest(name.encode()) % len(NODE_BLOCKS)]
+class AddRecords(_Edit, frozen=True, tag=3):
+    channel: str
+    bx: int
+    bz: int
+    data: bytes
 
 
-def manifest_for(world: Manifest, stored: Manifest | None, name: str) -> Manifest:
-    """What a save of this world holds. It keeps channels that the world has lost, in case they come back."""
-    channels: dict[str, Channel] = dict(stored.channels) if stored else {}
-    if not all(each.startswith(_PREFIXES) for each in channels):
-        raise InvalidInputError(f"{name} holds a world, not a saved game; give save= a folder of its own")
-    if stored and stored.block_size != world.block_size:
-        raise InvalidInputError(f"{name} was saved on blocks of {stored.block_size:g} m, not {world.block_size:g} m")
-    for channel in world.channels.values():
-        for own in [nodes_of(channel)] if isinstance(channel, Scene) else [values_of(channel), marks_of(channel)]:
-            if channels.setdefault(own.name, own) != own:
-                raise InvalidInputError(
-                    f'{name} was saved when "{channel.name}" was {channels[own.name]}, and the world has changed that'
-                )
-    return manifest.make(world.block_size, channels.values())
+class RemoveRecords(_Edit, frozen=True, tag=4):
+    channel: str
+    bx: int
+    bz: int
+    data: bytes
+
+
+class ResetGround(_Edit, frozen=True, tag=5):
+    channel: str
+    area: tuple[float, ...]
+    """A circle's three numbers, a rectangle's four, or none for everywhere."""
+
+
+class ResetNodes(_Edit, frozen=True, tag=6):
+    channel: str
+    area: tuple[float, ...]
+
+
+class AddNodes(_Edit, frozen=True, tag=7):
+    channel: str
+    names: tuple[str, ...]
+    """The top one first."""
+    includes: tuple[str, ...]
+    spec: bytes
+
+
+class ChangeNode(_Edit, frozen=True, tag=8):
+    channel: str
+    name: str
+    change: NodeChange
+    """One that hides takes the place of all earlier ones. Any other adds to them."""
+
+
+class Put(_Edit, frozen=True, tag=9):
+    name: str
+    value: bytes | None
+    """b"b" and bytes, or b"j" and JSON."""
+
+
+GroundEdit: TypeAlias = WriteSamples | WriteBlock | AddRecords | RemoveRecords | ResetGround
+NodeEdit: TypeAlias = ResetNodes | AddNodes | ChangeNode
+Edit: TypeAlias = GroundEdit | NodeEdit | Put
+
+encode = msgspec.msgpack.Encoder().encode
+decode_edits = msgspec.msgpack.Decoder(list[Edit]).decode

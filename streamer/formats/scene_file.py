@@ -3,8 +3,10 @@
 import json
 import math
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
 from streamer.errors import InvalidInputError, LimitError
@@ -12,7 +14,7 @@ from streamer.formats import json_census, json_text
 from streamer.model import checks, limits, paths, transforms
 from streamer.model.transforms import Box, Quaternion, Transform, Vector
 
-_KNOWN = frozenset({"name", "source", "position", "rotation", "scale", "bounds", "assetlist", "type", "scripts"})
+KEYS = frozenset({"name", "source", "position", "rotation", "scale", "bounds", "assetlist", "type", "scripts"})
 _ZERO, _ONE, _UPRIGHT = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0), (0.0, 0.0, 0.0, 1.0)
 
 
@@ -45,6 +47,25 @@ def parse(data: bytes, file: str, nodes_elsewhere: int = 0) -> list[Spec]:
     _add_nodes(specs, top, -1, file)
     check_names(specs)
     return specs
+
+
+def from_dicts(nodes: list[Any]) -> bytes:
+    """Nodes that a game gives as dicts, as a scene file."""
+    try:
+        return json.dumps({"AssetList": nodes}, default=plain).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInputError(f"a node must be JSON: {error}") from None
+
+
+def plain(value: object) -> object:
+    """For arrays and the engines' own vectors."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "__getitem__") and hasattr(value, "__len__") and not isinstance(value, bytes):
+        return [value[place] for place in range(len(value))]
+    raise TypeError(f"a {type(value).__name__} cannot be saved")
 
 
 def check_names(specs: list[Spec]) -> None:
@@ -113,7 +134,7 @@ def _node(written: Any, parent: int, depth: int, file: str, place: str) -> tuple
     rotation, quaternion = _rotation(members["rotation"]) if "rotation" in members else (_ZERO, _UPRIGHT)
     transform = Transform(position, quaternion, _scale(members["scale"]) if "scale" in members else _ONE)
     bounds = _bounds(members["bounds"], position) if "bounds" in members else None
-    properties = "" if _KNOWN.issuperset(members) else _as_json(_without(written, _KNOWN))
+    properties = "" if KEYS.issuperset(members) else _as_json(_without(written, KEYS))
     scripts = _scripts(members["scripts"]) if "scripts" in members else ""
     spec = Spec(name, source, kind == 1, transform, rotation, bounds, properties, scripts, parent, depth, file, place)
     return spec, _list(members.get("assetlist", []), "AssetList")

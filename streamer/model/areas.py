@@ -3,8 +3,9 @@
 import math
 from typing import TypeAlias
 
+import numpy as np
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import astuple, force_setattr
 
 from streamer.errors import InvalidInputError
 from streamer.model import checks
@@ -43,7 +44,7 @@ Area: TypeAlias = Circle | Rect
 
 
 class Region(Struct, frozen=True):
-    """The samples that a generator is asked for. It returns them as a [z, x] array of (depth, width)."""
+    """What a generator is asked for: a raster's samples, or the blocks of one chunk of records or of a scene."""
 
     sx: int
     sz: int
@@ -66,6 +67,30 @@ def moved(area: Area, x: float, z: float) -> Area:
         return Circle(x, z, area.radius)
     dx, dz = x - old_x, z - old_z
     return Rect(area.x0 + dx, area.z0 + dz, area.x1 + dx, area.z1 + dz)
+
+
+def packed(area: Area | None) -> tuple[float, ...]:
+    return () if area is None else astuple(area)
+
+
+def unpacked(numbers: tuple[float, ...]) -> Area:
+    return Rect(*numbers) if len(numbers) == 4 else Circle(*numbers or (0, 0, math.inf))
+
+
+def bounds_of(area: Area) -> tuple[float, float, float, float]:
+    if isinstance(area, Circle):
+        return area.x - area.radius, area.z - area.radius, area.x + area.radius, area.z + area.radius
+    return area.x0, area.z0, area.x1, area.z1
+
+
+def touches(area: Area, x0: Array, z0: Array, x1: Array, z1: Array) -> Mask:
+    """Which of these rectangles, less their upper ends, have a point in it."""
+    if isinstance(area, Circle):
+        return contains(area, np.clip(area.x, x0, np.nextafter(x1, x0)), np.clip(area.z, z0, np.nextafter(z1, z0)))
+    touched: Mask = (np.maximum(x0, area.x0) < np.minimum(x1, area.x1)) & (
+        np.maximum(z0, area.z0) < np.minimum(z1, area.z1)
+    )
+    return touched
 
 
 def contains(area: Area, x: Array, z: Array) -> Mask:

@@ -12,14 +12,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamer.core.messages import Decode, Decoded
-from streamer.errors import InvalidInputError, StreamerError
+from streamer.errors import StreamerError
 from streamer.formats import frames
-from streamer.maps import edits
 from streamer.model import checks, paths
 from streamer.model.areas import Region
-from streamer.model.channels import Raster, shape_of
-from streamer.model.grid import Array
-from streamer.runtime import threads
+from streamer.model.channels import Channel
+from streamer.runtime import generated, threads
 from streamer.runtime.asset_file import AssetFile
 from streamer.runtime.causes import Causes
 from streamer.runtime.contents import Contents, Value
@@ -82,14 +80,11 @@ class Decoders:
                 if not queue:
                     del self._queues[stream]
 
-    def generate(self, channel: Raster, region: Region) -> Array | StreamerError:
+    def generate(self, channel: Channel, region: Region) -> object:
         begun = time.monotonic()
         try:
             with self._workers.at_hand():
-                samples = edits.as_samples(channel, self.generators[channel.name](region))
-            if samples.shape != (shape := shape_of(channel, region.depth, region.width)):
-                raise InvalidInputError(f"it must return the shape {shape}, not {samples.shape}")
-            return samples.copy()
+                return generated.checked(channel, region, self.generators[channel.name](region))
         except BaseException as cause:  # As for a decoder.
             return self.causes.error(f'{region} of "{channel.name}": its generator failed:', cause)
         finally:

@@ -59,6 +59,9 @@ class Delivery:
         """Whether `_attend` has anything to do."""
         self.is_busy = False
         """Whether the last poll left anything."""
+        self.journal: list[Event] | None = None
+        """What has been yielded, while someone follows it."""
+        self.on_journal: Callable[[], None] = lambda: None
         self.before_attending: Callable[[], bool] = lambda: True
         self.on_poll: Callable[[float], None] | None = None
         self._views, self._delivered, self._contents, self._command = views, delivered, contents, command
@@ -128,11 +131,15 @@ class Delivery:
                         continue
                 turn.taken += 1
                 has_yielded = True
+                if self.journal is not None:
+                    self.journal += (event,)
                 yield event
         finally:
             self._retire(self._current)
             self._send_receipt()
             self.is_busy = self.is_due()
+            if self.journal:
+                self.on_journal()
             if self.on_poll is not None:
                 self.on_poll(begun)
 
@@ -155,6 +162,8 @@ class Delivery:
                 self._contents.free_one()
                 if time.perf_counter() >= deadline:
                     break
+            if self.journal:  # It must not keep a value alive.
+                self.on_journal()
             self._retire(self._current)
             recovered = len(self.recovered)
             self._admit()

@@ -1,8 +1,7 @@
 """Opening a world, and choosing where its core runs."""
 
 import math
-import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from streamer.errors import StreamerError
 from streamer.files.net import addresses
 from streamer.files.net.cache import DEFAULT_LIMIT_BYTES
 from streamer.files.net.web import DEFAULT_TIMEOUT_S
-from streamer.files.storage.disk import Location, location_of
+from streamer.files.storage.disk import Location
 from streamer.files.vfs import mounts
 from streamer.model import paths
 from streamer.runtime import threads
@@ -23,6 +22,7 @@ from streamer.runtime.settings import (
     Generators,
     Settings,
     Worker,
+    sources_of,
 )
 from streamer.runtime.world import AsyncWorld, World
 from streamer.sources.reader import open_reader
@@ -45,6 +45,7 @@ def open(
     save: Location | None = None,
     watch: bool = False,
     compact: bool = False,
+    mods: Sequence[Location] = (),
     on_evict: Callable[[Any], object] | None = None,
     trace: Location | None = None,
     network_timeout_s: float = DEFAULT_TIMEOUT_S,
@@ -55,7 +56,8 @@ def open(
     `VFS`. `scene` names a scene file in it to stream as the channel "scene". Decoders run off the game's thread,
     several at a time. `worker` says whether planning and reading leave its process. Downloads are kept in `cache`.
     `generators` make the ground that is not stored, `save` is a folder for `world.changes`, and `watch` reloads what
-    changes on disk. With `compact`, some of a local pack's holes are closed in the background. `on_evict(value)` is
+    changes on disk. `mods` lie between `source` and `save`.
+    With `compact`, some of a local pack's holes are closed in the background. `on_evict(value)` is
     called in `poll` or `close` before we let go of a decoded value. `trace` is a file for a Chrome trace.
     """
     return start(Settings(**locals()))
@@ -77,6 +79,7 @@ async def open_async(
     save: Location | None = None,
     watch: bool = False,
     compact: bool = False,
+    mods: Sequence[Location] = (),
     on_evict: Callable[[Any], object] | None = None,
     trace: Location | None = None,
     network_timeout_s: float = DEFAULT_TIMEOUT_S,
@@ -111,17 +114,14 @@ def _session(settings: Settings) -> Session:
     """It has started nothing yet."""
     if isinstance(settings.source, mounts.VFS):
         return Session(settings, settings.source, in_child=False)
-    listed = [
-        str(each) if addresses.is_url(each) else os.path.abspath(location_of(each))
-        for each in mounts.listed(settings.source)
-    ]
+    listed = sources_of(settings.source)
     in_child = settings.worker == "process" or (settings.worker == "auto" and not _is_small(settings, listed))
     return Session(settings, listed, in_child=in_child)
 
 
 def _is_small(settings: Settings, listed: list[str]) -> bool:
     """A child takes a moment to start, which is not worth it for a world that has little to stream."""
-    if settings.generators or settings.save is not None or any(map(addresses.is_url, listed)):
+    if settings.generators or settings.mods or settings.save is not None or any(map(addresses.is_url, listed)):
         return False
     with suppress(StreamerError, OSError), ExitStack() as cleanup:
         return open_reader(listed, settings.order(), cleanup).is_small()

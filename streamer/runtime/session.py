@@ -16,20 +16,22 @@ from typing import Any
 from streamer.core import messages
 from streamer.core.messages import Command, Eviction, Opened, Reply, Request, Start, Summary, ToGame, Update
 from streamer.core.requests import Requests
-from streamer.errors import InvalidInputError, StreamerError, detached, passing
+from streamer.errors import InvalidInputError, StreamerError, passing
 from streamer.formats import manifest
 from streamer.model import channels
 from streamer.model.events import Event
+from streamer.model.grid import FIELD_BLOCKS
 from streamer.runtime import threads
+from streamer.runtime.clients import Clients
 from streamer.runtime.contents import Contents
 from streamer.runtime.decoders import Decoders
 from streamer.runtime.delivered import Delivered
 from streamer.runtime.delivery import Delivery
 from streamer.runtime.link import Link
-from streamer.runtime.save import Save
 from streamer.runtime.settings import Settings, absolute
 from streamer.runtime.tracing import Trace
 from streamer.runtime.views import Views
+from streamer.saves.writer import Save
 
 _CATCH_UP_S = 0.25
 
@@ -50,6 +52,8 @@ class Session:
         self.listeners: set[Callable[[], object]] = set()
         """Called on another thread whenever there may be news."""
         self.save: Save | None = None
+        self.changes: object = None
+        """The key of a failure to save."""
         self._order = settings.order()
         self._trace = Trace(location) if (location := absolute(settings.trace)) else None
         self._serial = self._synced = 0
@@ -58,15 +62,14 @@ class Session:
         self._first_ticket = self._resumed_at = 1
         self._has_echoes = False
         self._earlier_counts = 0, 0
-        self._cleanup = ExitStack()
-        self._stopping, self._process = threading.Lock(), os.getpid()
+        self._stopping, self._process = threading.RLock(), os.getpid()
 
-        self._contents = Contents(settings.on_evict)
+        self.contents = Contents(settings.on_evict)
         self._requests = Requests(self._post)
-        self._decoders = Decoders(settings, self._contents, self._post, self._requests.ask, self._trace)
-        self.delivered = Delivered(self._contents, self._decoders.causes)
+        self._decoders = Decoders(settings, self.contents, self._post, self._requests.ask, self._trace)
+        self.delivered = Delivered(self.contents, self._decoders.causes)
         self.views = Views(self.command, self.delivered.events)
-        self.delivery = Delivery(self.views, self.delivered, self._contents, self.command)
+        self.delivery = Delivery(self.views, self.delivered, self.contents, self.command)
         self.delivery.before_attending = self._can_deliver
         self.delivery.on_poll = None if self._trace is None else partial(self._trace.add, "poll")
         start = Start(
@@ -87,13 +90,15 @@ class Session:
     def finish_opening(self) -> None:
         """Once `opened` is done. It may wait for the disk."""
         self.manifest = manifest.decode(self.opened.result().manifest, manifest.PATH)
-        self._contents.describe(self.manifest.channels, self.manifest.block_size)
+        self.contents.describe(self.manifest.channels, self.manifest.block_size)
+        self.views.square_size = FIELD_BLOCKS * self.manifest.block_size
+        self.clients = Clients(self.manifest, self.delivery, self.delivered, self.contents)
         for name in self._decoders.for_chunks:
             channels.find_stored(self.manifest.channels, name)
         for name in self._decoders.generators:
-            channels.find_raster(self.manifest.channels, name)
+            channels.find(self.manifest.channels, name)
         if self._order.save is not None:
-            self.save = Save(Path(self._order.save), self.manifest, self._cleanup)
+            self.save = Save(Path(self._order.save), self.manifest, self._on_save_failure)
 
     # On the game's thread.
 
@@ -130,6 +135,14 @@ class Session:
                 self._sync_deadline = time.monotonic() + _CATCH_UP_S
             self._synced = self.command(messages.Sync())
 
+    def is_generated(self, channel: str) -> bool:
+        return channel in self._order.generated
+
+    def is_changing(self) -> bool:
+        """Whether the events of some change are still to come."""
+        is_unheard = self.seen < self.views.last_change
+        return not self.is_closed and self.views.last_change > 0 and (is_unheard or self.summary.is_changing)
+
     def is_settled(self) -> bool:
         return self.seen >= self._serial and self.summary.is_settled and not self.has_work()
 
@@ -155,29 +168,33 @@ class Session:
             return
         self.delivery.forget_runs(first_ticket)
         held = self.delivered.held(is_watched=self._order.watch)
-        self.command(messages.Resume(first_ticket, held, self.views.messages()))
+        unwritten = [messages.Changed(*each) for each in self.save.unwritten()] if self.save else []
+        self.command(messages.Resume(first_ticket, held, [*unwritten, *self.views.messages()]))
         kept = {each.ticket for each in held}
         cached = [
-            ticket for ticket in (*self._contents.read.copy(), *self._contents.values.copy()) if ticket < first_ticket
+            ticket for ticket in (*self.contents.read.copy(), *self.contents.values.copy()) if ticket < first_ticket
         ]
-        self._contents.evict(Eviction(0, [ticket for ticket in cached if ticket not in kept]))
+        self.contents.evict(Eviction(0, [ticket for ticket in cached if ticket not in kept]))
         self._resumed_at, self._has_echoes = first_ticket, bool(self.delivered.echoes)
 
     def stop(self) -> None:
         """From any thread. It waits for the save and, briefly, for the core."""
-        if os.getpid() != self._process or not self._stopping.acquire(blocking=False):
+        if os.getpid() != self._process:
             return
-        self.is_closed = self.delivery.has_news = True
-        with ExitStack() as steps:
-            steps.callback(self._announce)
-            if self._trace is not None:
-                steps.callback(self._trace.write)
-            steps.callback(self._cleanup.close)
-            steps.callback(self._link.close)
-            steps.callback(self._requests.close)
-            steps.callback(self._decoders.close)
+        with self._stopping, ExitStack() as steps:
             if self.save is not None:
-                self.save.flush()
+                steps.callback(self.save.close)  # If it failed before, this tries again.
+            if not self.is_closed:
+                self.is_closed = self.delivery.has_news = True
+                steps.callback(self._announce)
+                if self._trace is not None:
+                    steps.callback(self._trace.write)
+                steps.callback(self._link.close)
+                steps.callback(self._requests.close)
+                steps.callback(self._decoders.close)
+                if self.save is not None:  # First, so that the core can fold it as it stops.
+                    with suppress(StreamerError):
+                        self.save.flush()
 
     def free(self) -> None:
         """After `stop`, on the game's thread."""
@@ -185,8 +202,10 @@ class Session:
             view.is_closed, view.ready_by = True, None
         self.delivery.forget_runs(2**63)
         self.delivered.clear()
+        if hasattr(self, "clients"):
+            self.clients.close()
         self.summary = Summary(reads=self.summary.reads, bytes_read=self.summary.bytes_read)
-        self._contents.close()
+        self.contents.close()
 
     def _can_deliver(self) -> bool:
         if self.is_closed:
@@ -228,41 +247,37 @@ class Session:
     def _apply(self, update: Update) -> None:
         if self.is_closed:
             return
-        self._contents.read.update(update.contents)
+        self.contents.read.update(update.contents)
         if update.decodes:
             self._decoders.add(update.decodes)
         if cancelled := set(update.cancelled_decodes):
             self._decoders.hand_back(lambda job: job.ticket in cancelled)
         self.views.note_statuses(update.statuses)
         for eviction in update.evictions:
-            self._contents.evict(eviction)
+            self.contents.evict(eviction)
         self.delivery.arrivals.extend(update.runs)
         self.delivery.recovered.extend(update.recovered)
-        has_news = update.runs or update.recovered or self._contents.dying or self._has_echoes
+        has_news = update.runs or update.recovered or self.contents.dying or self._has_echoes
         if has_news:
             self.delivery.has_news = True
         self.summary, self.seen, self.views.has_room = update.summary, update.seen, update.summary.has_room
         self._announce()
 
     def _serve(self, request: Request) -> None:
-        result: Any
         try:
-            channel: Any = self.manifest.channels[request.arguments[0]]
-            if request.name == "generate":
-                result = [self._decoders.generate(channel, region) for region in request.arguments[1]]
-            elif self.save is None:
-                raise AssertionError(request)
-            elif request.name == "changed":
-                result = self.save.chunks[channel.name].copy()
-            elif request.name == "nodes":
-                result = self.save.node_changes(channel.name)
-            else:
-                result = self.save.saved(channel, request.arguments[1])
-        except StreamerError as error:
-            result = detached(error)
+            name, regions = request.arguments
+            result = [self._decoders.generate(self.manifest.channels[name], region) for region in regions]
         except BaseException as fault:
             return self._receive(messages.Stopped(fault))
         self._post(Reply(request.number, result))
+
+    def _on_save_failure(self, error: StreamerError) -> None:
+        failures = {0: messages.Failure(self.changes, error, True)}
+        self.delivery.arrivals.append(
+            messages.Run(2**62 + time.monotonic_ns(), messages.CHANGES, [0], failures=failures)
+        )
+        self.delivery.has_news = True
+        self._announce()
 
     def _on_lost(self, first_ticket: int) -> None:
         self._earlier_counts = self.counts()

@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
-from numpy.typing import ArrayLike
 
 from streamer.errors import InvalidInputError
+from streamer.files.net import addresses
 from streamer.files.net.cache import DEFAULT_LIMIT_BYTES
 from streamer.files.net.web import DEFAULT_TIMEOUT_S
 from streamer.files.storage.disk import Location, location_of
@@ -24,7 +24,7 @@ from streamer.sources.requests import Order
 Worker: TypeAlias = Literal["auto", "thread", "process"]
 ChunkDecoders: TypeAlias = Mapping[str, Callable[[Chunk], Any]]
 AssetDecoders: TypeAlias = Mapping[str, Callable[[AssetFile], Any]]
-Generators: TypeAlias = Mapping[str, Callable[[Region], ArrayLike]]
+Generators: TypeAlias = Mapping[str, Callable[[Region], Any]]
 
 DEFAULT_MEMORY_BYTES = 512 * 2**20
 
@@ -43,6 +43,7 @@ class Settings(Struct, frozen=True):
     save: Location | None = None
     watch: bool = False
     compact: bool = False
+    mods: Sequence[Location] = ()
     on_evict: Callable[[Any], object] | None = None
     trace: Location | None = None
     network_timeout_s: float = DEFAULT_TIMEOUT_S
@@ -74,8 +75,15 @@ class Settings(Struct, frozen=True):
             watch=bool(self.watch),
             network_timeout_s=checks.number(self.network_timeout_s, "network_timeout_s", 0.001, math.inf),
             generated=frozenset(self.generators or ()),
+            mods=tuple(sources_of(self.mods or ())),
             save=absolute(self.save),
         )
+
+
+def sources_of(source: Location | Sequence[Location]) -> list[str]:
+    return [
+        str(each) if addresses.is_url(each) else os.path.abspath(location_of(each)) for each in mounts.listed(source)
+    ]
 
 
 def absolute(location: Location | None) -> str | None:

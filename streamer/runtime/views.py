@@ -3,15 +3,18 @@
 import itertools
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from streamer.core.messages import AddHold, AddWindow, Aim, Close, Readiness, Status
 from streamer.model import footprints
 from streamer.model.footprints import FAR_AWAY, KEEP_MARGIN, STRIDE_MARGIN, Footprint
+from streamer.model.grid import Cell
 from streamer.runtime.lattice import Lattice, Spot, adjoins
 
 _LENDERS = 8
+_WIDEST_SQUARES = 8
 
 
 class View:
@@ -27,6 +30,7 @@ class View:
         self.spots: tuple[Spot, ...] = ()
         """Where it is, then the spots beside that where it has just been. Wobbling between them is free."""
         self.aim: Aim | None = None
+        self.squares: list[Cell | None] = []
         self.aimed_at = 0
         self.anchor = math.inf, math.inf
         self.moved_at = 0
@@ -54,6 +58,10 @@ class Views:
         self._moved: dict[int, View] = {}
         """In the order of `moved_at`."""
         self._just_closed: list[View] = []
+        self._by_square: defaultdict[Cell | None, set[View]] = defaultdict(set)
+        """Windows by the squares of ground that they reach, and under None those that reach too many."""
+        self._unsorted: set[View] = set()
+        self.square_size = 1.0
 
     def new_number(self) -> int:
         return next(self._numbers)
@@ -68,6 +76,8 @@ class Views:
             view.is_closed, view.ready_by = True, None
             self._just_closed = [view, *self._just_closed[:_LENDERS]]
             self._moved.pop(view.number, None)
+            self._unsorted.discard(view)
+            self._unsorted.update([view] if view.squares else ())
             del self.by_number[view.number]
             self.has_moved()
 
@@ -85,10 +95,25 @@ class Views:
         view.ready_by, view.spots = None, ()  # If Ctrl-C comes in between, the next move starts over.
         view.aim, view.footprints = aim, aim.footprints
         view.aimed_at = self._command(aim)
+        self._unsorted.add(view)
         if is_reshaped or math.dist((x, z), view.anchor) > view.chunk_size / 2:
             view.anchor = x, z
             self._note_move(view, view.aimed_at, is_jump=is_jump or is_reshaped)
         view.spots = spots
+
+    def near(self, x: float, z: float) -> list[View]:
+        """The open windows that may touch the field at (x, z), in the order in which they were added."""
+        while self._unsorted:
+            view = self._unsorted.pop()
+            for square in view.squares:
+                self._by_square[square].discard(view)
+                if not self._by_square[square]:
+                    del self._by_square[square]
+            view.squares = [] if view.is_closed else self._squares_of(view)
+            for square in view.squares:
+                self._by_square[square].add(view)
+        here = math.floor(x / self.square_size), math.floor(z / self.square_size)
+        return sorted([*self._by_square.get(here, ()), *self._by_square.get(None, ())], key=lambda view: view.number)
 
     def moved_since(self, serial: int) -> Iterator[View]:
         """The delivering views that may be far from where the core had them then."""
@@ -123,6 +148,16 @@ class Views:
     def messages(self) -> list[AddWindow | AddHold | Aim]:
         """What a new core must be told."""
         return [each for view in self.by_number.values() for each in (view.opening, view.aim) if each is not None]
+
+    def _squares_of(self, view: View) -> list[Cell | None]:
+        here, size = view.footprints[0].grown(2 * view.chunk_size), self.square_size
+        if max(here.x1 - here.x0, here.z1 - here.z0) + 2 * here.radius > _WIDEST_SQUARES * size:
+            return [None]
+        xs, zs = (
+            range(math.floor((low - here.radius) / size), math.floor((high + here.radius) / size) + 1)
+            for low, high in ((here.x0, here.x1), (here.z0, here.z1))
+        )
+        return list(itertools.product(xs, zs))
 
     def _is_met(self, readiness: Readiness) -> bool:
         awaited = readiness.awaited

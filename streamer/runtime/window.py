@@ -1,7 +1,7 @@
 """What a game holds to keep things in memory."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -10,10 +10,10 @@ from streamer.core.messages import AddHold, AddWindow
 from streamer.errors import InvalidInputError
 from streamer.model import areas, checks, footprints, limits
 from streamer.model.areas import Area
-from streamer.model.events import LoadFailed
+from streamer.model.events import Event, LoadFailed
 from streamer.model.footprints import Footprint
 from streamer.model.grid import Array, Mask
-from streamer.model.keys import AssetKey
+from streamer.model.keys import AssetKey, ChunkKey
 from streamer.runtime.lattice import Lattice
 from streamer.runtime.session import Session
 from streamer.runtime.views import View
@@ -49,7 +49,7 @@ class Hold(_Claim):
 class Window(_Claim):
     """An area that the game wants in memory. Use it from the thread that polls; nothing here waits."""
 
-    def __init__(self, session: Session, area: Area, opening: AddWindow) -> None:
+    def __init__(self, session: Session, area: Area, opening: AddWindow, *, is_tracked: bool) -> None:
         block_size, channels = session.manifest.block_size, session.manifest.channels
         chunk_size = block_size * min((channels[name].chunk_blocks for name in opening.channels), default=1)
         self._channels = opening.channels
@@ -59,6 +59,7 @@ class Window(_Claim):
         self._seen_ready = False
         super().__init__(session, View(self, opening, chunk_size))
         self._reshape(area)
+        self._client = session.clients.add(opening.channels) if is_tracked else None
 
     @property
     def area(self) -> Area:
@@ -114,6 +115,26 @@ class Window(_Claim):
         status = self._view.status
         return [] if status is None or self._view.is_closed else self._session.delivered.standing(status.failures)
 
+    def poll(self, max_items: int | None = None, max_bytes: float | None = None) -> Iterator[Event]:
+        """For a window with `track`: the events that bring one client into step with what the world has delivered here.
+
+        A limit is passed only to finish a change, or to yield one event. Once the window is closed, all unloads.
+        """
+        if self._client is None:
+            raise InvalidInputError("only a window that was added with track=True can be polled")
+        if max_items is not None or max_bytes is not None:
+            max_items = None if max_items is None else checks.whole(max_items, "max_items", 0)
+            max_bytes = None if max_bytes is None else checks.number(max_bytes, "max_bytes", 0, math.inf)
+        if self._session.is_closed:
+            return iter(())
+        return self._client.poll(None if self._view.is_closed else self._shape, self._x, self._z, max_items, max_bytes)
+
+    def close(self) -> None:
+        """Let go. The unloads arrive in later polls. Closing twice is harmless."""
+        super().close()
+        if self._client is not None:
+            self._client.leave()
+
     def __repr__(self) -> str:
         return f"Window({self.area})"
 
@@ -146,3 +167,16 @@ def checked_area(area: Area) -> Area:
     if not isinstance(area, Area):
         raise InvalidInputError(f"an area is a Circle or a Rect, not {area!r}")
     return area
+
+
+def windows_of(session: Session) -> list[Window]:
+    return [view.owner for view in session.views.by_number.values() if isinstance(view.owner, Window)]
+
+
+def known_empty(session: Session, key: ChunkKey, x: Array, z: Array) -> Mask:
+    """Which of these points, in a chunk that is not loaded, lie on empty ground inside a ready window."""
+    size = session.manifest.block_size * session.manifest.channels[key.channel].chunk_blocks
+    middle, is_empty = ((key.cx + 0.5) * size, (key.cz + 0.5) * size), np.zeros(len(x), bool)
+    for view in session.views.near(*middle):
+        is_empty |= view.owner._knows_empty(key.channel, Footprint(*middle, *middle), x, z)
+    return is_empty

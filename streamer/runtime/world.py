@@ -16,20 +16,17 @@ from numpy.typing import ArrayLike
 
 from streamer.core.messages import AddWindow
 from streamer.errors import InvalidInputError
+from streamer.model import areas, checks, paths
 from streamer.model import channels as channel_model
-from streamer.model import checks, paths
 from streamer.model.areas import Area, Rect
 from streamer.model.channels import Channel
 from streamer.model.events import Event
-from streamer.model.footprints import Footprint
-from streamer.model.grid import Array, Mask
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey
 from streamer.runtime import threads
 from streamer.runtime.changes import AsyncChanges, Changes
 from streamer.runtime.sampling import Method, Sampler
-from streamer.runtime.save import Save
 from streamer.runtime.session import Session
-from streamer.runtime.window import Hold, Window, checked_area
+from streamer.runtime.window import Hold, Window, checked_area, known_empty, windows_of
 
 
 class Stats(Struct, frozen=True, kw_only=True):
@@ -48,7 +45,8 @@ class Stats(Struct, frozen=True, kw_only=True):
 class _Streaming:
     """What `World` and `AsyncWorld` share. One thread calls it."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, make_changes: type[Changes | AsyncChanges]) -> None:
+        session.changes = session.save and make_changes(session, session.save)
         self.channels: Mapping[str, Channel] = session.manifest.channels
         self.block_size: float = session.manifest.block_size
         self._session = session
@@ -63,10 +61,12 @@ class _Streaming:
         priority: float = 0,
         read_ahead_s: float = 1.0,
         deliver: bool = True,
+        track: bool = False,
     ) -> Window:
         """Start loading an area, of all channels or of those named. A higher `priority` is served first.
 
-        A moving window reads ahead by `read_ahead_s` of its own velocity. With `deliver=False` it only reads.
+        A moving window reads ahead by `read_ahead_s` of its own velocity. With `deliver=False` it only reads. With
+        `track`, its own `poll` tells one client what to add and drop.
         """
         checked_area(area)
         names = self.channels if channels is None else [channels] if isinstance(channels, str) else channels
@@ -77,7 +77,7 @@ class _Streaming:
         read_ahead_s = checks.number(read_ahead_s, "read_ahead_s", 0)
         self._session.check_open()
         opening = AddWindow(self._session.views.new_number(), names, priority, read_ahead_s, bool(deliver))
-        return Window(self._session, area, opening)
+        return Window(self._session, area, opening, is_tracked=bool(track))
 
     def block_rect(self, bx0: int, bz0: int, bx1: int, bz1: int) -> Rect:
         """The ground of a range of blocks, which leaves out its upper end."""
@@ -107,7 +107,7 @@ class _Streaming:
         if not isinstance(channel, str) or channel not in self._samplers:
             raster, session = channel_model.find_raster(self.channels, channel), self._session
             self._samplers[channel] = Sampler(
-                raster, self.block_size, session.delivered.chunk, partial(_empty, session)
+                raster, self.block_size, session.delivered.chunk, partial(known_empty, session)
             )
         return self._samplers[channel].sample(x, z, method)
 
@@ -120,23 +120,30 @@ class _Streaming:
         by_channel = dict.fromkeys(self.channels, 0) | held
         return Stats(bytes_held=sum(held.values()), bytes_read=bytes_read, reads=reads, bytes_by_channel=by_channel)
 
-    def _save(self) -> Save:
-        if self._session.save is None:
+    def windows_at(self, x: float, z: float) -> list[Window]:
+        """The open windows whose area holds (x, z), in the order in which they were added."""
+        point = np.float64(checks.number(x, "x")), np.float64(checks.number(z, "z"))
+        near = (view.owner for view in self._session.views.near(*point))
+        return [window for window in near if areas.contains(window.area, *point)]  # type: ignore[arg-type]
+
+    def _changes(self) -> Any:
+        if self._session.changes is None:
             raise InvalidInputError("world.changes needs a folder to keep them in; open the world with save=")
-        return self._session.save
+        return self._session.changes
 
 
 class World(_Streaming):
     """A world that streams in the background. One thread calls it; only `poll_until_settled` and `close` wait."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session)
+        super().__init__(session, Changes)
         self._finalizer = weakref.finalize(self, _close_dropped, session, threading.current_thread())  # Also at exit.
 
     @property
     def changes(self) -> Changes:
         """What the player does to the world. It needs `save=`."""
-        return Changes(self._session, self._save())
+        changes: Changes = self._changes()
+        return changes
 
     def poll_until_settled(self, timeout_s: float | None = None) -> Iterator[Event]:
         """Events, waiting for them, until all windows are ready and none is due. Raises `TimeoutError`."""
@@ -161,7 +168,7 @@ class World(_Streaming):
             if session.is_closed or session.is_settled():
                 return
             if time.monotonic() >= deadline:
-                waiting = next((window for window in _windows(session) if not window._is_ready()), None)
+                waiting = next((window for window in windows_of(session) if not window._is_ready()), None)
                 what = "events are still due" if waiting is None else f"{waiting} is not ready"
                 raise TimeoutError(f"{what} after {timeout_s:g} s")
             session.ask_to_catch_up()
@@ -171,23 +178,28 @@ class World(_Streaming):
 class AsyncWorld(_Streaming):
     """A world for a trio or asyncio program."""
 
+    def __init__(self, session: Session) -> None:
+        super().__init__(session, AsyncChanges)
+
     @property
     def changes(self) -> AsyncChanges:
         """What the player does to the world. It needs `save=`."""
-        return AsyncChanges(self._session, self._save())
+        changes: AsyncChanges = self._changes()
+        return changes
 
     async def wait(self) -> None:
-        """Until `poll` has an event to give or a value to free, or a window's `ready` may have changed."""
+        """Until `poll` has an event to give or a value to free, or `ready` or `pending` may have changed."""
         session = self._session
-        seen = {window: window._seen_ready for window in _windows(session)}
+        seen = {window: window._seen_ready for window in windows_of(session)}
+        was_changing = session.is_changing()
         while True:
             news: Future[None] = Future()
             listener = partial(_resolve, news)
             session.listeners.add(listener)
             try:
-                now = {window: window.ready for window in _windows(session)}
+                now = {window: window.ready for window in windows_of(session)}
                 is_over = session.has_work() or any(now.get(w) != seen.get(w, False) for w in now.keys() | seen.keys())
-                if is_over:
+                if is_over := is_over or (was_changing and not session.is_changing()):
                     listener()
                 await threads.result_of(news)
             finally:
@@ -214,16 +226,3 @@ def _close_dropped(session: Session, opener: threading.Thread) -> None:
         _close(session)
     else:
         threading.Thread(target=_close, args=(session,), name="streamer closing", daemon=False).start()
-
-
-def _windows(session: Session) -> list[Window]:
-    return [view.owner for view in session.views.by_number.values() if isinstance(view.owner, Window)]
-
-
-def _empty(session: Session, key: ChunkKey, x: Array, z: Array) -> Mask:
-    """Which of these points, in a chunk that is not loaded, lie on empty ground inside a ready window."""
-    size = session.manifest.block_size * session.manifest.channels[key.channel].chunk_blocks
-    middle, is_empty = Footprint(*[(key.cx + 0.5) * size, (key.cz + 0.5) * size] * 2), np.zeros(len(x), bool)
-    for window in _windows(session):
-        is_empty |= window._knows_empty(key.channel, middle, x, z)
-    return is_empty

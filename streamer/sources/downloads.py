@@ -28,7 +28,7 @@ class _Parcel(Struct, frozen=True):
 
 
 class Downloads:
-    def __init__(self, files: Files, scenes: dict[str, SceneSource], block_size: float) -> None:
+    def __init__(self, files: Files, scenes: dict[str, list[SceneSource]], block_size: float) -> None:
         self._field_size = FIELD_BLOCKS * block_size
         self._files = files
         self._scenes = scenes
@@ -49,7 +49,7 @@ class Downloads:
             return self._parcels[channels]
 
     def _find(self, channels: tuple[str, ...]) -> Iterator[_Parcel]:
-        scenes = [source for name, source in self._scenes.items() if name in channels]
+        scenes = [source for name, layers in self._scenes.items() if name in channels for source in layers]
         volumes = [mount._volume for mount in self._files.mounts()]
         for volume in volumes:
             if isinstance(volume, WebPack):

@@ -7,16 +7,16 @@ import numpy as np
 
 from streamer.errors import StreamerError
 from streamer.formats import frames
-from streamer.maps.store import Contents, Store
 from streamer.model.channels import Raster, Stored, chunk_side, field_chunks
 from streamer.model.chunks import Blocks
-from streamer.model.grid import Cell
+from streamer.model.grid import Array, Cell
 from streamer.model.keys import ChunkKey
+from streamer.sources.layered_map import LayeredMap
 from streamer.sources.requests import Answer, ChunkData, ItemKey, Listing, Survey
 
 
 class MapSource:
-    def __init__(self, store: Store, channel: Stored, block_size: float) -> None:
+    def __init__(self, store: LayeredMap, channel: Stored, block_size: float) -> None:
         self._store = store
         self._channel = channel
         self._chunk_size = block_size * channel.chunk_blocks
@@ -26,8 +26,8 @@ class MapSource:
                 (chunk_side(channel) + 2 * channel.border) ** 2 * channel.bands * channel.dtype.itemsize
             )
 
-    def survey(self) -> Survey:
-        fields = np.array(self._store.fields(), np.int64).reshape(-1, 2)
+    def survey(self, part: int) -> Survey:
+        fields = np.array(self._store.fields(self._channel), np.int64).reshape(-1, 2)
         return Survey(
             fields, np.concatenate([fields.T, fields.T + 1]) * (field_chunks(self._channel) * self._chunk_size)
         )
@@ -35,7 +35,7 @@ class MapSource:
     def listings(self, ids: Sequence[tuple[int, ...]]) -> Sequence[Answer]:
         fields = [(fx, fz) for fx, fz in ids]
         try:
-            found = self._store.contents(self._channel, fields)
+            found = self._store.chunk_bytes(self._channel, fields)
         except StreamerError as error:
             found = dict.fromkeys(fields, error)
         listings = dict(zip(found, self._listings(list(found), list(found.values())), strict=True)) if found else {}
@@ -43,17 +43,17 @@ class MapSource:
 
     def chunks(self, keys: Sequence[ChunkKey]) -> Sequence[Answer]:
         cells = [(key.cx, key.cz) for key in keys]
-        found = self._store.load_padded(self._channel, cells)
+        last_change, found = self._store.load(self._channel, cells)
         return [
-            _packed(key, each) if isinstance(each, Blocks) else each
+            _packed(key, each, last_change) if isinstance(each, Blocks) else each
             for key, each in zip(keys, map(found.get, cells), strict=True)
         ]
 
-    def _listings(self, fields: list[Cell], contents: list[Contents | StreamerError]) -> Iterator[Listing]:
+    def _listings(self, fields: list[Cell], contents: list[Array | StreamerError]) -> Iterator[Listing]:
         side = field_chunks(self._channel)
         # With no index we cannot tell which chunks exist. Listing them all lets each one say why it is missing.
         unknown = np.ones((side, side), np.int64)
-        by_field = np.array([each.chunk_bytes if isinstance(each, Contents) else unknown for each in contents])
+        by_field = np.array([unknown if isinstance(each, StreamerError) else each for each in contents])
         numbers, rows, columns = np.nonzero(by_field)
         cx, cz = np.array(fields)[numbers].T * side + (columns, rows)
         keys: list[ItemKey] = list(map(ChunkKey, itertools.repeat(self._channel.name), cx.tolist(), cz.tolist()))
@@ -64,12 +64,12 @@ class MapSource:
             yield Listing(keys[start:end], boxes[:, start:end].copy(), places[: end - start], sizes[start:end])
 
 
-def _packed(key: ChunkKey, blocks: Blocks) -> ChunkData:
+def _packed(key: ChunkKey, blocks: Blocks, last_change: int) -> ChunkData:
     """Bytes of its own, which do not keep the rest of its batch alive."""
     data, present = blocks.data.tobytes(), blocks.present.tobytes()
     if blocks.counts is None and blocks.bare is None and 0 not in present:
-        return ChunkData(key, data, None, None, len(data), frames.digest(data) >> 1)
+        return ChunkData(key, data, None, None, len(data), frames.digest(data) >> 1, last_change)
     counts = None if blocks.counts is None else blocks.counts.astype("<u4", copy=False).tobytes()
     bare = None if blocks.bare is None else blocks.bare.tobytes()
     digest = frames.digest(data + present + (counts or bare or b"")) >> 1
-    return ChunkData(key, data, present, counts, len(data) + len(counts or b""), digest, bare)
+    return ChunkData(key, data, present, counts, len(data) + len(counts or b""), digest, last_change, bare)

@@ -2,8 +2,8 @@
 
 from typing import TypeAlias
 
-import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from streamer.errors import StreamerError
 from streamer.files.net.cache import DEFAULT_LIMIT_BYTES
@@ -11,6 +11,9 @@ from streamer.files.net.web import DEFAULT_TIMEOUT_S, Web
 from streamer.model.grid import Array
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey
 from streamer.model.node_table import NodeTable
+
+SAVED, GENERATED = -3, -4
+"""The first number in the id of a scene's page that is asked for by position: a field of the save, or a chunk."""
 
 
 class Order(Struct, frozen=True):
@@ -25,6 +28,7 @@ class Order(Struct, frozen=True):
     network_timeout_s: float = DEFAULT_TIMEOUT_S
     generated: frozenset[str] = frozenset()
     """The channels that have a generator."""
+    mods: tuple[str, ...] = ()
     save: str | None = None
 
     def web(self) -> Web:
@@ -35,6 +39,8 @@ class SurveyKey(Struct, frozen=True, gc=False):
     """Asks which pages a channel has now."""
 
     channel: str
+    part: int = 0
+    """For a scene: 0 for the world's, or `SAVED` or `GENERATED`."""
 
     def page(self, id_: tuple[int, ...]) -> "PageKey":
         return PageKey(self.channel, id_)
@@ -92,9 +98,6 @@ class Survey(Struct, frozen=True):
     boxes: Array
     """Rows of x0, z0, x1 and z1, in metres, with a column for each page."""
 
-    def joined(self, other: "Survey") -> "Survey":
-        return Survey(np.concatenate([self.ids, other.ids]), np.concatenate([self.boxes, other.boxes], axis=1))
-
 
 class Listing(Struct, frozen=True):
     """A page's items. It includes everything that they depend on."""
@@ -121,6 +124,8 @@ class ChunkData(Struct, frozen=True, gc=False):
     counts: bytes | None
     size_bytes: int
     digest: int
+    last_change: int = 0
+    """The number of the last of the player's changes that it includes."""
     bare: bytes | None = None
 
 
@@ -141,10 +146,18 @@ class Notice(Struct):
     ground: list[Ground] = []
     scenes: list[str] = []
     files: list[str] = []
-    pages: list[PageKey] = []
+    pages: list[PageKey | SurveyKey] = []
+    nodes: list[NodeKey] = []
+    """Every page that lists one of these."""
+    all_nodes: list[str] = []
+    """Every page of these scenes."""
 
     def __bool__(self) -> bool:
-        return bool(self.ground or self.scenes or self.files or self.pages)
+        return any(astuple(self))
+
+    def extend(self, other: "Notice") -> None:
+        for own, more in zip(astuple(self), astuple(other), strict=True):
+            own.extend(more)
 
 
 Answer: TypeAlias = Survey | Listing | ChunkData | AssetData | StreamerError | None

@@ -6,7 +6,6 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
-import numpy as np
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, NotFoundError, StreamerError, detached, is_passing
@@ -17,8 +16,6 @@ from streamer.model import limits, paths
 from streamer.model.channels import Scene
 from streamer.model.keys import AssetKey
 from streamer.model.node_table import NodeTable
-from streamer.sources.listings import Lister
-from streamer.sources.requests import Answer, Survey
 
 _ALL_GROUND = (-math.inf, -math.inf, math.inf, math.inf)
 
@@ -69,19 +66,19 @@ _Pages: TypeAlias = list[tuple[PageId, tuple[float, ...], NodeTable | _BuiltPage
 
 
 class _Version(Struct, frozen=True):
-    survey: Survey
+    grounds: dict[PageId, tuple[float, ...]]
     pages: dict[PageId, NodeTable | _BuiltPage | StreamerError]
 
 
 class SceneSource:
-    def __init__(self, files: Files, channel: Scene, block_size: float, assets: AssetNames) -> None:
+    def __init__(self, files: Files, channel: Scene, block_size: float) -> None:
         self._files = files
         self._channel = channel
         self._block_size = block_size
-        self.lister = Lister(channel, block_size, assets.describe)
         self._lock = threading.Lock()
         self._version: _Version | None = None
-        self._error: StreamerError | None = None
+        self._sound: _Version | None = None
+        """The last version that was not broken."""
         self._stamps: dict[str, Hashable] = {}
         """Of the files that were last read, or tried."""
         self._parsed_homes: dict[str, list[PageId]] = {}
@@ -89,45 +86,25 @@ class SceneSource:
     def has_changed(self) -> bool:
         return any(self._files.stamp(path) != stamp for path, stamp in list(self._stamps.items()))
 
-    def survey(self) -> Survey:
-        """Take up the files as they are now. If they are broken, the old version stands, beside a page that fails."""
-        with self._lock:
-            if self._version is None or self.has_changed():
-                try:
-                    self._version, self._error, self._parsed_homes = self._load(self._version), None, {}
-                except StreamerError as error:
-                    if self._version is None or is_passing(error):
-                        self._stamps = dict.fromkeys(self._stamps, self)  # So that it is tried again.
-                        raise
-                    self._error = detached(error)
-            survey = self._version.survey
-            return (
-                survey
-                if self._error is None
-                else survey.joined(self.lister.survey([_id_of(self._error)], [_ALL_GROUND]))
-            )
+    def grounds(self, *, is_fresh: bool = False) -> dict[PageId, tuple[float, ...]]:
+        return self._current(is_fresh=is_fresh).grounds
 
-    def homes(self, names: Sequence[str]) -> Survey:
-        """Rows of a name's number and the id of a page that holds it, as a node or as an ancestor."""
-        pages = self._current().pages
+    def homes(self, names: Sequence[str]) -> Sequence[Sequence[PageId]]:
+        pages = {id_: page for id_, page in self._current().pages.items() if not isinstance(page, StreamerError)}
         if stored := next((page for page in pages.values() if isinstance(page, _BuiltPage)), None):
-            found = _built_homes(stored, self._channel.path, list(pages), names)
-        else:
-            with self._lock:
-                if not self._parsed_homes:
-                    for id_, page in pages.items():
-                        for name in page.names if isinstance(page, NodeTable) else ():
-                            self._parsed_homes.setdefault(name, []).append(id_)
-                found = [self._parsed_homes.get(name, []) for name in names]
-        rows = [(number, *id_) for number, ids in enumerate(found) for id_ in ids]
-        return Survey(np.array(rows, np.int64).reshape(-1, 6), np.empty((4, 0)))
+            return _built_homes(stored, self._channel.path, list(pages), names)
+        with self._lock:
+            if not self._parsed_homes:
+                for id_, page in pages.items():
+                    for name in page.names if isinstance(page, NodeTable) else ():
+                        self._parsed_homes.setdefault(name, []).append(id_)
+            return [self._parsed_homes.get(name, []) for name in names]
 
-    def listings(self, ids: Sequence[tuple[int, ...]]) -> Sequence[Answer]:
-        known, error = self._current().pages, self._error
-        pages = [error if error and id_ == _id_of(error) else known.get(id_) for id_ in ids]
+    def read(self, ids: Sequence[PageId]) -> Sequence[NodeTable | StreamerError | None]:
+        pages = list(map(self._current().pages.get, ids))
         if stored := [page for page in pages if isinstance(page, _BuiltPage)]:
             stored[0].files.prefetch(page.path for page in stored)
-        return [None if page is None else self._page(page) for page in pages]
+        return [_attempt(page) if isinstance(page, _BuiltPage) else page for page in pages]
 
     def asset_paths(self) -> Iterator[str]:
         for page in self._current().pages.values():
@@ -139,9 +116,19 @@ class SceneSource:
         entry = self._files.find(self._channel.path)
         return 0 if entry is None else entry.size_bytes
 
-    def _current(self) -> _Version:
+    def _current(self, *, is_fresh: bool = False) -> _Version:
+        """If the files have come to be broken, the old version stands, beside a page that fails."""
         with self._lock:
-            self._version = self._version or self._load(None)
+            if self._version is None or (is_fresh and self.has_changed()):
+                try:
+                    self._version = self._sound = self._load(self._sound)
+                    self._parsed_homes = {}
+                except StreamerError as error:
+                    if self._sound is None or is_passing(error):
+                        self._stamps = dict.fromkeys(self._stamps, self)  # So that it is tried again.
+                        raise
+                    id_, sound = _id_of(error), self._sound
+                    self._version = _Version(sound.grounds | {id_: _ALL_GROUND}, sound.pages | {id_: detached(error)})
             return self._version
 
     def _load(self, old: _Version | None) -> _Version:
@@ -151,20 +138,11 @@ class SceneSource:
         for id_, _, page in pages:
             if old is not None and isinstance(page, StreamerError) and id_ not in old.pages:
                 raise page
-        survey = self.lister.survey([id_ for id_, _, _ in pages], [ground for _, ground, _ in pages])
-        return _Version(survey, {id_: page for id_, _, page in pages})
+        return _Version({id_: ground for id_, ground, _ in pages}, {id_: page for id_, _, page in pages})
 
     def _read(self, path: str) -> bytes:
         self._stamps[path] = self._files.stamp(path)
         return self._files.read(path, limits.SCENE_BYTES)
-
-    def _page(self, page: NodeTable | _BuiltPage | StreamerError) -> Answer:
-        try:
-            if isinstance(page, _BuiltPage):
-                page = page.read()
-        except StreamerError as error:
-            return error
-        return page if isinstance(page, StreamerError) else self.lister.listing(page)
 
     def _built_pages(self) -> _Pages | None:
         """The scene as `build` split it, unless a mod or a patch has since replaced one of its files."""
@@ -192,6 +170,13 @@ class SceneSource:
         pages: _Pages = [(page.id, page.ground, page.nodes) for page in scene_pages.split(tree.nodes, self._block_size)]
         # A broken include could have been anywhere, so every window hears of it, as a page that fails.
         return pages + [(_id_of(each), _ALL_GROUND, each) for each in tree.errors]
+
+
+def _attempt(page: _BuiltPage) -> NodeTable | StreamerError:
+    try:
+        return page.read()
+    except StreamerError as error:
+        return error
 
 
 def _id_of(error: StreamerError) -> PageId:

@@ -28,7 +28,7 @@ class Watcher:
         self,
         files: Files,
         channels: Mapping[str, Channel],
-        scenes: Mapping[str, SceneSource],
+        scenes: Mapping[str, list[SceneSource]],
         tell: Callable[[Notice | BaseException], None],
     ) -> None:
         """Whatever changes after this returns is told, on any thread. So is a fault of our own."""
@@ -140,7 +140,7 @@ class Watcher:
         is_mid_commit = any(isinstance(m._volume, Folder) and _has_journal(m._volume) for m in self._files.mounts())
         notice = Notice(
             list(self._ground(everywhere=everywhere or field.FOLDER in names)),
-            [name for name, scene in self._scenes.items() if scene.has_changed()],
+            [name for name, layers in self._scenes.items() if any(each.has_changed() for each in layers)],
             list(filter(self._differs, read)),
         )
         if not is_mid_commit:  # Until its journal goes, a commit's fields read as they were.

@@ -134,7 +134,6 @@ class Builder:
                 is_right = key not in self.places or event.node.position == self.places[key]
                 is_right &= not getattr(event, "asset_key", None) or event.asset_key.path == event.node.source
             if not is_right:
-                self.player.game.why = key, event
                 return False
         return True
 

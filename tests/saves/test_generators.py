@@ -33,8 +33,8 @@ def test_a_generator_that_fails_is_reported(play, town_pack, generator):
     game.settle()
     assert game.failures and all(isinstance(each.error, streamer.DecodeError) for each in game.failures)
     assert game.world.sample("height", 1, 0) == 3 and all(each.key.cx > 99 for each in game.failures)
-    with pytest.raises(streamer.InvalidInputError, match="not a Raster"):
-        play(town_pack, generators={"plants": generator})
+    with pytest.raises(streamer.InvalidInputError, match="weeds"):
+        play(town_pack, generators={"weeds": generator})
 
 
 @pytest.mark.parametrize("error", [ValueError, SystemExit])
@@ -69,3 +69,39 @@ def test_a_wide_window_gets_generated_ground_or_hears_that_it_does_not_fit(play,
     game.settle()
     assert game.world.sample("h", [0, 4199], 0).tolist() == [7, 7] and np.isnan(game.world.sample("h", 1e8, 0))
     assert [type(each.error) for each in view.failures] == [streamer.LimitError] * is_short
+
+
+def test_changes_apply_to_generated_records_and_nodes(resume, tmp_path):
+    def plants(region):
+        return {(region.sx, region.sz): [1, 2]}
+
+    def huts(region):
+        return [worlds.node(f"hut {region.sx} {region.sz}", region.sx * 4 + 1, region.sz * 4 + 1, "hut.bin")]
+
+    with streamer.create(tmp_path / "w", [streamer.Records("p", "u1"), streamer.Scene("o", "s")]) as editor:
+        editor.write_block("p", 8, 0, [7])
+    worlds.write_files(tmp_path / "w", {"s": worlds.scene_of(worlds.node("well")), "hut.bin": b"hut"})
+    settings = {"source": tmp_path / "w", "radius": 40, "generators": {"p": plants, "o": huts}}
+    changes = (game := resume(**settings)).world.changes
+    changes.remove_records("p", 0, 0, [1])
+    changes.remove_node(streamer.NodeKey("o", "hut 0 0"))
+    changes.move_node(streamer.NodeKey("o", "hut 8 0"), (9000, 0, 0))
+    for _ in range(2):
+        game.settle()
+        assert [game.shown[streamer.ChunkKey("p", cx, 0)].value.tolist() for cx in (-1, 0, 1)] == [[1, 2], [2], [7]]
+        assert {"well", "hut -8 0"} <= game.names() and not {"hut 0 0", "hut 8 0"} & game.names()
+        game = resume(**settings)
+    (game := resume(**settings | {"radius": 1})).view.move_to(9000, 0)
+    game.settle()
+    assert game.shown[streamer.NodeKey("o", "hut 8 0")].asset == b"hut" and not game.failures
+
+
+@pytest.mark.parametrize(
+    ("channel", "made"),
+    [("plants", [1]), ("plants", {(0, 0): []}), ("objects", {"Name": "x"}), ("objects", [{"Name": "far off"}])],
+)
+def test_records_and_nodes_outside_their_region_are_reported(play, town_pack, channel, made):
+    game = play(town_pack, generators={channel: lambda region: made})
+    game.watch(9000, 9000, 1)
+    game.settle()
+    assert game.failures and all(isinstance(each.error, streamer.DecodeError) for each in game.failures)

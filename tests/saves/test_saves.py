@@ -1,24 +1,16 @@
 import math
 import random
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import streamer
 from streamer import ChunkKey, NodeKey
-from streamer.files.storage import disk
-from tests import crashes, worlds
-from tests.game import Game, Gate
+from tests import worlds
+from tests.game import Gate
 
 HOUSE, TABLE, LAMP = (NodeKey("objects", name) for name in ("house 0", "table 0", "lamp 0"))
-
-
-@pytest.fixture
-def save(tmp_path):
-    return tmp_path / "save"
 
 
 def at(game, x=0, z=0, radius=math.inf):
@@ -119,69 +111,13 @@ def test_random_play_agrees_with_a_plain_model(play, town_pack, save, seed):
     assert shown == {name: places[name] for name in names if name in places}
 
 
-def test_only_flush_waits_for_a_slow_disk(play, town_pack, save, monkeypatch):
-    view, gate = at(game := play(town_pack, save=save), radius=9), Gate()
-    monkeypatch.setattr(disk.system, "sync", gate.pass_through)
-    game.world.changes.write_samples("height", 1, 1, [[98]])
-    gate.wait_for_arrival()
-    game.world.changes.write_samples("height", 2, 1, [[99]])
-    for x in (9000, 0):
-        view.move_to(x, 0)
-        game.settle()
-    assert game.world.sample("height", [1, 2], 1).tolist() == [98, 99]
-    gate.open()
-
-
-def observe(folder):
-    copy = shutil.copytree(folder / "save", folder.parent / f"{folder.name} seen", dirs_exist_ok=True)
-    with Game(folder / "w.pak", save=copy) as game:
-        at(game, radius=9)
-        seen = game.world.sample("h", [-1, 0], 0).tolist(), sorted(game.names())
-    shutil.rmtree(copy)
-    return seen
-
-
-def test_a_flush_is_all_or_nothing(tmp_path):
-    def change(folder):
-        with streamer.open(folder / "w.pak", save=folder / "save", worker="thread") as world:
-            world.changes.write_samples("h", -1, 0, [[8, 9]])
-            world.changes.add_node("o", {"Name": "new"})
-
-    streamer.create(tmp_path / "w", [streamer.Raster("h", "u1"), streamer.Scene("o", "s")]).close()
-    (original := tmp_path / "original").mkdir()
-    streamer.build(worlds.write_files(tmp_path / "w", {"s": {}}), original / "w.pak")
-    with streamer.open(original / "w.pak", save=original / "save", worker="thread") as world:
-        world.changes.write_samples("h", 0, 0, [[1]])
-    trial = crashes.Trial(tmp_path, original, change, observe, lambda folder: None)
-    assert (trial.old, trial.new) == (([0, 1], []), ([8, 9], ["new"]))
-    trial.fail_each_call()
-    trial.cut_power_at_each_call(cuts=3)
-
-
-PLAYER = """
-import itertools, sys, streamer
-world = streamer.open(sys.argv[1], save=sys.argv[2])
-for count in itertools.count(1):
-    world.changes.write_samples("height", -1, 0, [[count, count]])
-    world.changes.flush()
-    print(count, flush=True)
-"""
-
-
-def test_what_was_flushed_outlives_a_killed_game(play, town_pack, save):
-    with subprocess.Popen([sys.executable, "-c", PLAYER, town_pack, save], stdout=subprocess.PIPE) as player:
-        flushed = [int(player.stdout.readline()) for _ in range(9)]
-        player.kill()
-    at(game := play(town_pack, save=save), radius=9)
-    left, right = game.world.sample("height", [-1, 0], 0)
-    assert left == right >= flushed[-1]
-
-
-async def test_a_trio_program_awaits_its_flush(town_pack, save):
+async def test_a_trio_program_awaits_its_flush(play, town_pack, save):
     async with streamer.open_async(town_pack, save=save) as world:
         world.changes.write_block("height", 0, 0, np.ones((4, 4)))
         await world.changes.flush()
-        assert (save / "fields/0_0.field").exists()
+        await world.changes.backup(save.with_name("copy"))
+    at(game := play(town_pack, save=save.with_name("copy")), radius=9)
+    assert game.world.sample("height", 1, 1) == 1
 
 
 def test_mistakes_are_refused_at_the_call(play, town_pack, town_folder, save, tmp_path):

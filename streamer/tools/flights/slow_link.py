@@ -26,6 +26,9 @@ class SlowLink:
         self._wait()
         return answers
 
+    def open_save(self) -> object:
+        return self._reader.open_save()
+
     def counts(self) -> tuple[int, int]:
         return self._reader.counts()
 
