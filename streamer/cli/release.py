@@ -1,5 +1,7 @@
 """`streamer build` and `streamer verify`."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -16,10 +18,12 @@ def build(
     world: Annotated[Path, typer.Argument(help="The world's folder.")],
     pack: Annotated[Path, typer.Argument(help="The pack to write.")],
     key_file: options.KeyFile = None,
+    levels: Annotated[bool, typer.Option(help="Store levels of detail. Without them, games work them out.")] = True,
 ) -> None:
-    """Make the release form of a world: one pack, encrypted if a key is given."""
-    with terminal.progress("Building") as report:
-        warnings = build_pack(world, pack, options.key_in(key_file), None, report)
+    """Make the release form of a world: one pack, encrypted if a key is given. Only what has changed is redone."""
+    # Only compression and numpy run side by side, so more threads than these would wait for the GIL.
+    with terminal.progress("Building") as report, ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as threads:
+        warnings = build_pack(world, pack, options.key_in(key_file), threads, levels, report)
     for warning in warnings:
         terminal.warn(warning)
     terminal.say(f"Built {pack}: {terminal.size(pack.stat().st_size)}.")

@@ -20,6 +20,7 @@ FOLDER = ".built"
 MAP_FOLDER = f"{FOLDER}/map"
 LEVELS_FOLDER = f"{FOLDER}/levels"
 LEVELS_INDEX = f"{LEVELS_FOLDER}/index"
+INPUTS_PATH = f"{FOLDER}/inputs"
 GENERATION = 2**32
 """Of a pack that is as `build` left it. Any commit, by any release, raises it, and none reaches it from below."""
 
@@ -29,6 +30,7 @@ _SHARD_NAMES = 4096
 _HEAD_NAME = re.compile(r"(-?[0-9]+)_(-?[0-9]+)")
 _HEAD = frames.Signature("built field", b"\x89WSBFD\r\n")
 _SCENE = frames.Signature("built scene", b"\x89WSBSC\r\n")
+_INPUTS = frames.Signature("list of a build's inputs", b"\x89WSBIN\r\n")
 
 
 class BuiltLayer(Struct, frozen=True, array_like=True):
@@ -56,6 +58,33 @@ class SceneIndex(Struct, frozen=True):
     name_shards: Annotated[int, Meta(ge=1)]
 
 
+class SceneInputs(Struct, frozen=True, array_like=True):
+    path: str
+    block_size: float
+    files: dict[str, bytes]
+    """The content id of each scene file."""
+    assets: dict[str, str]
+    """Each one's first node."""
+    entries: list[str]
+
+
+class Inputs(Struct, frozen=True, array_like=True):
+    """What a pack was built from. Only the next build reads it."""
+
+    builder: str
+    ids: bytes = b""
+    """A u64 for each field and each node of a level, ascending."""
+    scenes: list[SceneInputs] = []
+
+
+def encode_inputs(inputs: Inputs) -> bytes:
+    return _INPUTS.seal(msgspec.msgpack.encode(inputs))
+
+
+def decode_inputs(data: bytes, name: str) -> Inputs:
+    return frames.unpack(_INPUTS.unseal(data, name), Inputs, name)
+
+
 def head_path(cell: Cell) -> str:
     return f"{MAP_FOLDER}/{_place_of(cell)}"
 
@@ -69,6 +98,12 @@ def field_of(path: str) -> Cell | None:
     """The field of a head or a tile."""
     match = _HEAD_NAME.match(path.rpartition("/")[2]) if path.startswith(f"{MAP_FOLDER}/") else None
     return (int(match[1]), int(match[2])) if match else None
+
+
+def level_head_of(path: str) -> str | None:
+    """The head that a level's tile belongs to."""
+    is_tile = path.startswith(f"{LEVELS_FOLDER}/") and path.rpartition("/")[2].count("_") == 4
+    return path.rsplit("_", 2)[0] if is_tile else None
 
 
 def is_needed_for(channels: Iterable[str], *, with_files: bool) -> Callable[[str], bool]:

@@ -11,6 +11,7 @@ from xxhash import xxh3_128_intdigest
 
 from streamer.errors import CorruptDataError
 from streamer.formats import built, frames, tile_codec
+from streamer.formats.tile_codec import Form
 from streamer.model import limits
 from streamer.model.channels import Raster, Records, Stored, chunk_side
 from streamer.model.grid import Array, Cell, Mask
@@ -97,18 +98,12 @@ def decode_index(data: bytes, name: str) -> Index:
     return Index(stored.top, int.from_bytes(stored.checksum, "little"), list(zip(fx, fz, strict=True)))
 
 
-def encodings(channel: Stored, area: Area, tile: Tile) -> Iterator[bytes]:
+def forms(channel: Stored, area: Area, tile: Tile) -> Iterator[Form]:
     """The ways worth trying to store it."""
     if isinstance(tile, RecordTile):
-        yield _encode_records(channel, area, tile)
-        return
+        return iter([_records_form(channel, area, tile)])
     mask = b"" if tile.written is None else np.packbits(tile.written, bitorder="little").tobytes()
-    for samples in tile_codec.candidates(tile.samples):
-        yield samples + mask + _MASK_SIZE.pack(len(mask))
-
-
-def encode_quickly(channel: Stored, area: Area, tile: Tile) -> bytes:
-    return list(encodings(channel, area, tile))[-1]
+    return tile_codec.forms(tile.samples, mask + _MASK_SIZE.pack(len(mask)))
 
 
 def decode(channel: Stored, area: Area, data: bytes, what: str) -> Tile:
@@ -146,7 +141,7 @@ def _decode_raster(channel: Raster, area: Area, data: bytes, what: str) -> Raste
     return RasterTile(samples, bits.view(bool).reshape(side, side))
 
 
-def _encode_records(channel: Stored, area: Area, tile: RecordTile) -> bytes:
+def _records_form(channel: Stored, area: Area, tile: RecordTile) -> Form:
     cells = (area.count * channel.chunk_blocks) ** 2
     counts = np.bincount(cell_numbers(channel, area, tile.blocks), minlength=cells).astype(_COUNT)
     inside = (tile.blocks & (2**area.level - 1)).astype(_PLACE).view(np.uint8).reshape(-1, 2, _PLACE.itemsize)
@@ -156,7 +151,8 @@ def _encode_records(channel: Stored, area: Area, tile: RecordTile) -> bytes:
         inside[:, :, : _place_bytes(area)],
         tile.rows,
     )
-    return b"".join(each.tobytes("F") for each in columns)
+    data, count = b"".join(each.tobytes("F") for each in columns), len(tile.ranks)
+    return Form(data, range(counts.nbytes, len(data), count) if count >= tile_codec.CUT_BYTES else ())
 
 
 def _decode_records(channel: Records, area: Area, data: bytes, what: str) -> RecordTile:

@@ -7,7 +7,7 @@ entries lie together, which makes listing it, or fetching many of its files from
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -113,13 +113,12 @@ def decode_root(data: bytes, what: str) -> tuple[list[bytes], list[Extent]]:
     return list(keys), list(map(Extent, *columns))
 
 
-def encode_leaves(records: dict[bytes, Record]) -> Iterator[tuple[bytes, bytes]]:
-    """As few leaves as will hold them, equally full, each with its first key."""
-    keys = sorted(records)
+def encode_leaves(keys: list[bytes], record_at: Callable[[bytes], Record]) -> Iterator[tuple[bytes, bytes]]:
+    """As few leaves as will hold these sorted keys, equally full, each with its first key."""
     count = -(-len(keys) // LEAF_ENTRIES)
     for number in range(count):
         part = keys[len(keys) * number // count : len(keys) * (number + 1) // count]
-        chosen = [records[key] for key in part]
+        chosen = list(map(record_at, part))
         names = [record.path.encode() for record in chosen]
         rows = [
             _ROW.pack(each.offset, each.stored_bytes, each.digest, each.size_bytes, each.content_id, start, len(name))

@@ -25,25 +25,26 @@ class Packed(Struct, frozen=True):
 
     content_id: bytes
     size_bytes: int
-    segments: list[bytes]
+    segments: tuple[bytes, ...]
 
 
 class Packer:
-    """For one thread. It keeps the smallest result of its `levels`: on filtered terrain the fastest often wins."""
+    """For one thread."""
 
-    def __init__(self, levels: Sequence[int] = (3,)) -> None:
-        self._compressors = [zstandard.ZstdCompressor(level) for level in levels]
+    def __init__(self, level: int = 3) -> None:
+        self._compressor = zstandard.ZstdCompressor(level)
 
     def pack(self, data: bytes) -> Packed:
-        starts = range(0, len(data), SEGMENT_BYTES)
-        return Packed(content_id(data), len(data), [self.squeeze(data[at : at + SEGMENT_BYTES]) for at in starts])
+        squeezed = (self.squeeze(data[at : at + SEGMENT_BYTES]) for at in range(0, len(data), SEGMENT_BYTES))
+        return Packed(content_id(data), len(data), tuple(squeezed))
 
     def squeeze(self, segment: bytes) -> bytes:
-        """Compressed if that saves a thirty-second. A reader tells by the length."""
-        if len(segment) < _TOO_SMALL_BYTES:
-            return segment
-        frame = min([compressor.compress(segment) for compressor in self._compressors], key=len)
-        return frame if len(frame) < len(segment) - len(segment) // 32 else segment
+        return segment if len(segment) < _TOO_SMALL_BYTES else shorter(segment, self._compressor.compress(segment))
+
+
+def shorter(segment: bytes, frame: bytes) -> bytes:
+    """The frame, if it saves a thirty-second. A reader tells by the length."""
+    return frame if len(frame) < len(segment) - len(segment) // 32 else segment
 
 
 def content_id(data: bytes) -> bytes:
@@ -53,9 +54,21 @@ def content_id(data: bytes) -> bytes:
 EMPTY_ID = content_id(b"")
 
 
-def unpack(stored: bytes, size_bytes: int, cipher: Cipher, inflater: frames.Inflater, what: str) -> bytes:
-    data = cipher.decrypt(stored, b"segment", what)
-    return data if len(data) == size_bytes else inflater.inflate(data, size_bytes, what)
+def inflated(squeezed: bytes, size_bytes: int, inflater: frames.Inflater, what: str) -> bytes:
+    return squeezed if len(squeezed) == size_bytes else inflater.inflate(squeezed, size_bytes, what)
+
+
+def plain(packed: Packed) -> bytes:
+    inflater, sizes = frames.Inflater(), range(packed.size_bytes, 0, -SEGMENT_BYTES)
+    pairs = zip(packed.segments, sizes, strict=True)
+    return b"".join([inflated(each, min(size, SEGMENT_BYTES), inflater, "an entry") for each, size in pairs])
+
+
+def digest_of(stored: Sequence[bytes], cipher: Cipher) -> int:
+    """What a record of these encrypted segments has as its checksum."""
+    if len(stored) == 1:
+        return frames.digest(stored[0])
+    return frames.digest(encode_table([Extent(0, len(each), frames.digest(each)) for each in stored], cipher))
 
 
 def encode_table(segments: Sequence[Extent], cipher: Cipher) -> bytes:

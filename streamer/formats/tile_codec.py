@@ -21,6 +21,8 @@ from streamer.formats import differences
 from streamer.model.grid import Array
 
 TILE_BYTES = 2**17
+CUT_BYTES = 1024
+"""Fewer bytes than this do not pay for a table."""
 
 _RAW, _NARROW, _PLANES, _WORDS = range(4)
 _START = struct.Struct("<BI")
@@ -45,6 +47,22 @@ class Part(Struct, frozen=True, gc=False):
     rows: slice
     columns: slice
     left: int
+
+
+class Form(Struct, frozen=True, gc=False):
+    """One way to store a tile, and what a compressor should know of it."""
+
+    data: bytes
+    cuts: Sequence[int] = ()
+    """Where bytes of another kind begin, which do better with an entropy table of their own."""
+    is_noise: bool = False
+
+
+def forms(samples: Array, suffix: bytes = b"") -> Iterator[Form]:
+    for data in candidates(samples):
+        cuts = range(_START.size + samples.size, len(data), samples.size) if data[0] == _PLANES else ()
+        is_noise = data[0] in (_NARROW, _WORDS) or (data[0] == _PLANES and samples.itemsize == 2)
+        yield Form(data + suffix, cuts if samples.size >= CUT_BYTES else (), is_noise)
 
 
 def candidates(samples: Array) -> Iterator[bytes]:

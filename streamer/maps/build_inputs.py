@@ -26,9 +26,22 @@ def listed(folder: Volume, target: Path) -> list[Entry]:
     inner = paths.fold(target.relative_to(root).as_posix()) if target.is_relative_to(root) else None
     if inner and (_is_ours(inner) or _is_content(folder.find(inner))):
         raise InvalidInputError(f"{target} is part of the world; name another file for the pack")
-    entries = list(folder.walk(lambda path: paths.fold(path) == inner or bool(_LITTER.fullmatch(_name(path)))))
+
+    def is_skipped(path: str) -> bool:
+        return (folded := paths.fold(path)) == inner or is_field(folded) or is_litter(_name(path))
+
+    entries = list(folder.walk(is_skipped))
     refuse_pointers(entries)
     return [entry for entry in entries if not _is_ours(paths.fold(entry.path))]
+
+
+def is_litter(name: str) -> bool:
+    return bool(_LITTER.fullmatch(name))
+
+
+def is_field(folded: str) -> bool:
+    parent, _, name = folded.rpartition("/")
+    return parent == field.FOLDER and bool(field.field_named(name))
 
 
 def refuse_pointers(entries: Collection[Entry]) -> None:
@@ -66,8 +79,7 @@ def _holds_a_world(archive: Volume, key: bytes | None) -> bool:
 
 
 def _is_ours(folded: str) -> bool:
-    parent, _, name = folded.rpartition("/")
-    return folded in (manifest.PATH, journal.PATH) or (parent == field.FOLDER and bool(field.field_named(name)))
+    return folded in (manifest.PATH, journal.PATH) or is_field(folded)
 
 
 def _is_content(entry: Entry | None) -> bool:

@@ -45,7 +45,7 @@ class BuiltStore(MountStore):
         return self._once("fields", self._list).copy()
 
     def levels(self) -> stored.StoredLevels | None:
-        return self._once("levels", partial(stored.find, self.files))
+        return self._once("levels", partial(stored.usable, self.files))
 
     def versions(self, channel: Stored, fields: Sequence[Cell]) -> Outcomes[Version]:
         generation, known = self.files.volume.generation(), self._once(channel, dict[Cell, Version | None])

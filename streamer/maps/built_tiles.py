@@ -59,6 +59,11 @@ class Layer:
         return built.tiles_in(self.contents.chunk_bytes, self.stored.tile_chunks)
 
     @cached_property
+    def tiles_in_order(self) -> list[Cell]:
+        """As they lie in a pack."""
+        return sorted(self.tiles, key=grid.hilbert_index)
+
+    @cached_property
     def places(self) -> frozenset[Cell]:
         return frozenset(self.tiles)
 

@@ -23,7 +23,7 @@ from streamer.formats import chunk_codec, field, frames
 from streamer.formats.field import Extent, Header, Index, Layer
 from streamer.maps.outcomes import Outcomes
 from streamer.maps.store import Contents, Store, check_layout
-from streamer.model import grid, limits
+from streamer.model import grid
 from streamer.model.channels import Records, Stored, field_chunks
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Cell, Mask
@@ -33,7 +33,7 @@ Headers: TypeAlias = dict[Cell, bytes | StreamerError]
 
 PATIENCE_S = 10.0
 _CACHED_INDEXES = 128
-_DECODE_BYTES = 4 * limits.MIB
+_DECODE_BYTES = 2**18  # Within the processor's cache.
 
 
 class FieldState(Struct, frozen=True):
@@ -62,7 +62,7 @@ class FieldReader(Store):
     @functools.cached_property
     def _state(self) -> Callable[..., FieldState]:
         """Keyed by the header's bytes, which hold the index's checksum, so an entry is never out of date."""
-        return functools.lru_cache(_CACHED_INDEXES)(self._read_state)
+        return functools.lru_cache(_CACHED_INDEXES)(self.state_at)
 
     @abstractmethod
     def committed_headers(self, fields: Sequence[Cell] | None) -> Headers: ...
@@ -127,7 +127,7 @@ class FieldReader(Store):
                 states[cell] = error
         return states
 
-    def _read_state(self, cell: Cell, header_bytes: bytes) -> FieldState:
+    def state_at(self, cell: Cell, header_bytes: bytes) -> FieldState:
         with closing(self._open(cell)) as blob:
             header = field.decode_header(header_bytes, cell, blob.name)
             data = blob.read(header.index_cluster * field.CLUSTER_BYTES, min(header.index_bytes, blob.size_bytes()))

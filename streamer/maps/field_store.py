@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from streamer.errors import NotFoundError, StreamerError
+from streamer.files.storage import disk
 from streamer.files.storage.blobs import Blob, read_whole
 from streamer.files.vfs.files import MountFiles
 from streamer.formats import field, journal, manifest
@@ -94,18 +95,40 @@ class FieldStore(FieldReader, MountStore):
         headers: Headers = {}
         for cell in self.fields() if fields is None else fields:
             try:
-                if (blob := self.files.open(field.path_of(cell))) is not None:
+                if (blob := self._find(cell)) is not None:
                     with closing(blob):
                         headers[cell] = blob.read(0, field.HEADER_BYTES)
             except StreamerError as error:
                 headers[cell] = error
         return headers
 
+    def _find(self, cell: Cell) -> Blob | None:
+        return self.files.open(field.path_of(cell))
+
     def _open(self, cell: Cell) -> Blob:
-        if (blob := self.files.open(field.path_of(cell))) is None:
+        if (blob := self._find(cell)) is None:
             raise NotFoundError(f"{self._name}: {field.path_of(cell)} was removed while it was being read")
         return blob
 
     def _manifest_bytes(self) -> bytes | None:
         blob = self.files.open(manifest.PATH)
         return read_whole(blob, limits.MANIFEST_BYTES) if blob else None
+
+
+class LocatedFields(FieldStore):
+    """A real folder's map, for one short job that opens every field several times. Each is looked up only once."""
+
+    def __init__(self, files: MountFiles) -> None:
+        super().__init__(files)
+        self._locations: dict[Cell, str] = {}
+
+    def location(self, cell: Cell) -> str:
+        return self._locations[cell]
+
+    def _find(self, cell: Cell) -> Blob | None:
+        if cell not in self._locations and (entry := self.files.find(field.path_of(cell))) is not None:
+            self._locations[cell] = entry.location
+        try:
+            return disk.File.open(self._locations[cell]) if cell in self._locations else None
+        except NotFoundError:
+            return None

@@ -11,13 +11,14 @@ from streamer.errors import CorruptDataError, LimitError, NotFoundError, Streame
 from streamer.files.packs.reader import Snapshot
 from streamer.files.storage import blobs
 from streamer.files.vfs import archives, packing
-from streamer.files.vfs.files import Files
+from streamer.files.vfs.files import Files, MountFiles
 from streamer.files.vfs.folder import Folder
 from streamer.files.vfs.mounts import VFS
 from streamer.files.vfs.pack_volume import PackVolume
 from streamer.files.vfs.volume import Entry, Volume, is_archive
 from streamer.files.vfs.web_volumes import WebFolder
 from streamer.formats import built, lfs, pack, scene_tree
+from streamer.maps.levels import halving, stored
 from streamer.maps.mounted_store import MountedStore
 from streamer.model import grid, limits
 from streamer.model.channels import Scene, Stored, field_chunks
@@ -131,6 +132,27 @@ class _Verifier:
                 yield partial(self._check_scene, channel)
             else:
                 yield from (partial(self._check_field, store, channel, cell) for cell in store.fields())
+        if world and (levels := stored.find(MountFiles(self._files, self._files.mounts()[0]))):
+            yield from self._of_levels(
+                levels, [each for each in world.channels.values() if not isinstance(each, Scene)]
+            )
+
+    def _of_levels(self, levels: stored.StoredLevels, channels: list[Stored]) -> Iterator[_Check]:
+        cells = set(levels.index.fields)
+        for level in range(1, levels.index.top + 1):
+            cells = set(grid.by_square(cells, 2))
+            yield from (partial(self._check_node, levels, c, level, cell) for c in channels for cell in sorted(cells))
+        if levels.is_stale():
+            self._report.warnings.append(stored.stale_warning(self._files.name))
+
+    def _check_node(self, levels: stored.StoredLevels, channel: Stored, level: int, cell: Cell) -> None:
+        try:
+            if (layer := levels.head(channel, level, cell)) is not None:
+                for place in layer.tiles:
+                    levels.tile(channel, halving.area_of(level, cell, layer, place), cell, place)
+        except StreamerError:
+            if levels.is_current():  # Otherwise a patch has landed, and these are no longer the pack's levels.
+                raise
 
     def _check_field(self, store: MountedStore, channel: Stored, cell: Cell) -> None:
         side = field_chunks(channel)
@@ -155,6 +177,8 @@ def _needed_by(volume: Volume, path: str) -> list[str]:
     """The parts of a built world that this one makes no sense without. With no head, a field would read as empty."""
     if (cell := built.field_of(path)) is not None:
         return [built.head_path(cell)]
+    if (head := built.level_head_of(path)) is not None:
+        return [head, built.LEVELS_INDEX]
     if not built.is_scene_index(path) or (entry := volume.find(path)) is None:
         return []
     index = built.decode_scene(blobs.read_whole(entry.open(), limits.SCENE_BYTES), entry.location)

@@ -125,7 +125,8 @@ def test_a_mod_overrides_fields_scenes_and_settings_of_a_built_world(play, tmp_p
 
 def test_a_damaged_tile_fails_only_its_own_chunks(play, tmp_path, town_pack):
     with streamer.Pack.open(shutil.copy(town_pack, tmp_path / "w.pak")) as pack:
-        tile = max((each for each in pack._reader.files() if "/0_0_" in each.path), key=lambda each: each.size_bytes)
+        tiles = [each for each in pack._reader.files() if each.path.startswith(".built/map/0_0/0_0_")]
+    tile = max(tiles, key=lambda each: each.size_bytes)
     worlds.flip(tmp_path / "w.pak", tile.offset + 9)
     game = play(tmp_path / "w.pak")
     game.watch(0, 0, 40, channels=["height"])

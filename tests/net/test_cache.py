@@ -8,6 +8,9 @@ import streamer
 from tests import servers, worlds
 from tests.net.test_servers import check_both_forms, check_town
 
+TILE_BYTES = 2**16
+CHANNEL_BYTES = (16 + 4 + 1) * TILE_BYTES  # Of the noisy world, with its two levels.
+
 
 @pytest.fixture
 def cache(tmp_path):
@@ -61,12 +64,12 @@ def test_a_download_reports_its_progress_and_resumes(visit, host, noisy):
     game.world.close()
     host.fault, first_bytes = None, host.sent_bytes()
     download(visit())
-    assert 2**21 < first_bytes + host.sent_bytes() < 1.2 * 2**21
+    assert 2 * CHANNEL_BYTES < first_bytes + host.sent_bytes() < 1.2 * 2 * CHANNEL_BYTES
 
 
 def test_a_download_takes_only_its_channels_and_a_new_build_only_what_changed(visit, host, noisy):
     download(visit(), channels=["a"])
-    assert 2**20 < host.sent_bytes() < 1.1 * 2**20
+    assert CHANNEL_BYTES < host.sent_bytes() < 1.1 * CHANNEL_BYTES
     download(visit())
     with streamer.edit(noisy) as editor:
         editor.write_block("a", 0, 0, np.full((4, 4), 9))
@@ -75,7 +78,7 @@ def test_a_download_takes_only_its_channels_and_a_new_build_only_what_changed(vi
     game = download(visit())
     game.watch(0, 0, 5)
     game.settle()
-    assert game.world.sample("a", 1, 1) == 9 and host.sent_bytes() < 100_000
+    assert game.world.sample("a", 1, 1) == 9 and 0 < host.sent_bytes() - 3 * TILE_BYTES < 34_000  # One a level.
 
 
 def test_the_cache_keeps_to_its_limit_and_says_when_a_world_will_not_fit(visit, cache, noisy):

@@ -5,7 +5,7 @@ second. A torn first header leaves the second, and the old commit. Keeping both 
 to one of them can never bring an old commit back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -24,8 +24,8 @@ Branch: TypeAlias = tuple[bytes, Extent | bytes]
 """A leaf's first key, and either where it lies or its new bytes."""
 
 
-def start_pack(file: disk.File, cipher: Cipher) -> None:
-    file.write(0, pack.encode_header(Header(0, _NOWHERE, cipher.key_check)) * 2)
+def start_pack(file: disk.File, cipher: Cipher, generation: int) -> None:
+    file.write(0, pack.encode_header(Header(generation, _NOWHERE, cipher.key_check)) * 2)
 
 
 class Commit:
@@ -61,7 +61,7 @@ class Commit:
             self._file.write(self._buffer_offset, bytes(self._buffer))
             self._buffer = bytearray()
 
-    def publish(self, branches: Sequence[Branch], at: int | None = None) -> None:
+    def publish(self, branches: Iterable[Branch], at: int | None = None) -> None:
         """Write the index, from `at` if that is given, and make it the pack's."""
 
         def put(data: bytes, purpose: bytes) -> Extent:

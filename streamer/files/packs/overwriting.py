@@ -38,7 +38,7 @@ def overwrite(location: Path, key: bytes | None, source: disk.File) -> None:
             _commit_behind(file, commit, new)
             Commit(file, old)  # It sees to it that both headers have left the old contents.
             file.fill(_body(new), pack.DATA_START)
-            for slot in (0, pack.SLOT_BYTES):  # The other header has the higher generation, and counts until it goes.
+            for slot in (0, pack.SLOT_BYTES):  # In between, either header may count. Both lead to the new contents.
                 file.sync()
                 file.write(slot, source.read(slot, pack.SLOT_BYTES))
         finally:

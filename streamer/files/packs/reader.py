@@ -17,7 +17,7 @@ from streamer.errors import CorruptDataError, LockedError, StreamerError, passin
 from streamer.files.storage.blobs import Blob
 from streamer.formats import cipher, frames, lfs, pack, segments
 from streamer.formats.pack import Extent, Header, Leaf, Record
-from streamer.formats.segments import SEGMENT_BYTES
+from streamer.formats.segments import SEGMENT_BYTES, Packed
 from streamer.model import limits, paths
 from streamer.model.channels import check_bytes
 
@@ -132,8 +132,16 @@ class PackReader:
             return b"".join([self.segment(record, table, number) for number in range(len(table))])
         if not record.size_bytes:
             return b""
-        stored = self._fetch(segments.head_of(record, self.cipher, what), what)
-        return segments.unpack(stored, record.size_bytes, self.cipher, self._thread.inflater, what)
+        squeezed = self._squeezed(segments.head_of(record, self.cipher, what), what)
+        return segments.inflated(squeezed, record.size_bytes, self._thread.inflater, what)
+
+    def packed(self, record: Record) -> Packed:
+        """Checked and decrypted, but still compressed."""
+        table = self.table(record) if record.size_bytes else []
+        return Packed(record.content_id, record.size_bytes, tuple(self.squeezed(record, each) for each in table))
+
+    def squeezed(self, record: Record, segment: Extent) -> bytes:
+        return self._squeezed(segment, f'{self.name}: "{record.path}"')
 
     def verify(self, record: Record) -> None:
         """Read all of an entry, a segment at a time, and check it against its id."""
@@ -155,9 +163,11 @@ class PackReader:
         what = f'{self.name}: "{record.path}"'
         if self._distant is not None and len(table) > 1 and not number % _SEGMENTS_AHEAD:
             self._distant.prefetch(table[number : number + _SEGMENTS_AHEAD])
-        stored = self._fetch(table[number], what)
         size_bytes = min(SEGMENT_BYTES, record.size_bytes - number * SEGMENT_BYTES)
-        return segments.unpack(stored, size_bytes, self.cipher, self._thread.inflater, what)
+        return segments.inflated(self._squeezed(table[number], what), size_bytes, self._thread.inflater, what)
+
+    def _squeezed(self, segment: Extent, what: str) -> bytes:
+        return self.cipher.decrypt(self._fetch(segment, what), b"segment", what)
 
     def _slots(self) -> bytes:
         return self.blob.read(0, pack.DATA_START)

@@ -3,16 +3,18 @@
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from streamer.errors import CorruptDataError, InvalidInputError, LockedError, NotFoundError, WrongKeyError
 from streamer.files.packs import commits, overwriting
 from streamer.files.packs.commits import Branch, Commit
+from streamer.files.packs.pending import Pending
 from streamer.files.packs.reader import PackReader
 from streamer.files.storage import disk
 from streamer.formats import pack, segments
@@ -20,14 +22,16 @@ from streamer.formats.cipher import Cipher
 from streamer.formats.pack import Record
 from streamer.formats.segments import SEGMENT_BYTES, Packed
 
+Earlier: TypeAlias = Callable[[str, int, bytes], bytes | None]
+"""Given a path, a segment's number and its bytes: that segment compressed, if that has been done before."""
+
 
 class _Changes:
     """What is not yet committed."""
 
     def __init__(self, commit: Commit) -> None:
         self.commit = commit
-        self.records: dict[bytes, Record | None] = {}
-        self.contents: dict[bytes, Record] = {}
+        self.records = Pending()
         self.children: Counter[bytes] = Counter()
         """By folder key: how many of `records` are there."""
         self.maybe_empty: set[str] = set()
@@ -36,8 +40,7 @@ class _Changes:
 
     def set(self, path: str, record: Record | None) -> None:
         key = pack.key_of(path)
-        self.children[key[:8]] += (record is not None) - (self.records.get(key) is not None)
-        self.records[key] = record
+        self.children[key[:8]] += (record is not None) - (self.records.set(key, record) is not None)
 
 
 class PackWriter:
@@ -56,12 +59,12 @@ class PackWriter:
             return self.reader.find(self.reader.snapshot(), path)
         key = pack.key_of(path)
         if key in self._pending.records:
-            return self._pending.records[key]
+            return self._pending.records.get(key)
         return self.reader.find(self._pending.commit.base.snapshot, path)
 
     def files(self) -> list[Record]:
         records = dict[bytes, Record | None](self.reader.items(self.reader.snapshot()))
-        records |= self._pending.records if self._pending else {}
+        records |= {key: self._pending.records.get(key) for key in self._pending.records} if self._pending else {}
         return sorted((each for each in records.values() if each and not each.is_folder), key=lambda each: each.path)
 
     def flush(self) -> None:
@@ -76,30 +79,32 @@ class PackWriter:
             self.write_packed(path, self._packer.pack(data))
 
     def write_packed(self, path: str, packed: Packed) -> None:
-        path = self._claim(path)
-        record = self._holding(path, packed.content_id)
+        path, cipher = self._claim(path), self.reader.cipher
+        stored = [cipher.encrypt(segment, b"segment") for segment in packed.segments]
+        record = self._holding(path, packed.content_id, lambda: segments.digest_of(stored, cipher))
         if record is None:
-            offset, stored_bytes, digest = self._store(packed.segments)
+            offset, stored_bytes, digest = self._store(iter(stored))
             record = Record(path, offset, stored_bytes, digest, packed.size_bytes, packed.content_id)
         self._add(record)
 
-    def write_pieces(self, path: str, pieces: Iterable[bytes]) -> bytes:
+    def write_pieces(self, path: str, pieces: Iterable[bytes], earlier: Earlier | None = None) -> bytes:
         """Contents that need not fit in memory. Returns their id."""
         path = self._claim(path)
         total, size_bytes = hashlib.sha256(), 0
 
-        def squeezed() -> Iterator[bytes]:
+        def stored() -> Iterator[bytes]:
             nonlocal size_bytes
-            for segment in _resliced(pieces):
+            for number, segment in enumerate(_resliced(pieces)):
                 total.update(segment)
                 size_bytes += len(segment)
-                yield self._packer.squeeze(segment)
+                squeezed = (earlier(path, number, segment) if earlier else None) or self._packer.squeeze(segment)
+                yield self.reader.cipher.encrypt(squeezed, b"segment")
 
         space = self._changes().commit.space
         end = space.end
-        offset, stored_bytes, digest = self._store(squeezed())
+        offset, stored_bytes, digest = self._store(stored())
         record = Record(path, offset, stored_bytes, digest, size_bytes, total.digest()[:16])
-        if (shared := self._holding(path, record.content_id)) is not None:
+        if (shared := self._holding(path, record.content_id, lambda: digest)) is not None:
             record, space.end = shared, end
         self._add(record)
         return record.content_id
@@ -127,10 +132,10 @@ class PackWriter:
             if changes.has_failed:
                 self._write_again(changes)
             if changes.records:
-                changes.commit.publish(list(self._branches(changes)))
+                changes.commit.publish(self._branches(changes))
         except BaseException:
             changes.has_failed = True
-            changes.contents.clear()  # What may not have reached the disk is not for new entries to share.
+            changes.records.forget_contents()  # What may not have reached the disk is not for new entries to share.
             raise
         self.rollback()
 
@@ -147,7 +152,7 @@ class PackWriter:
     def _write_again(self, changes: _Changes) -> None:
         """After a failed sync the system may drop what it could not write, and report success at the next."""
         changes.commit.flush()
-        for record in filter(None, changes.records.values()):
+        for record in sorted(filter(None, map(changes.records.get, changes.records)), key=lambda each: each.offset):
             if record.stored_bytes:
                 end = record.offset + record.stored_bytes
                 for offset in range(record.offset, end, SEGMENT_BYTES):
@@ -171,11 +176,15 @@ class PackWriter:
             raise InvalidInputError(f'{self.file.name}: "{existing.path}" and "{path}" differ only in case')
         return existing.path
 
-    def _holding(self, path: str, content_id: bytes) -> Record | None:
+    def _holding(self, path: str, content_id: bytes, digest: Callable[[], int] | None = None) -> Record | None:
+        """Within a commit, an entry is stored in the way that it was given, whatever came before it.
+
+        A build can then copy it from its last output, and be sure of the same bytes.
+        """
         changes = self._changes()
         if content_id == segments.EMPTY_ID:
             return Record(path, content_id=content_id)
-        if (record := changes.contents.get(content_id)) is not None:
+        if (record := changes.records.holding(content_id)) is not None and (not digest or digest() == record.digest):
             return replace(record, path=path)
         if (record := changes.commit.base.holding(path, content_id)) is not None:
             try:
@@ -184,10 +193,9 @@ class PackWriter:
                 return None
         return record
 
-    def _store(self, squeezed: Iterable[bytes]) -> tuple[int, int, int]:
+    def _store(self, stored: Iterator[bytes]) -> tuple[int, int, int]:
         """Returns the offset, the stored size and the checksum."""
         commit, cipher = self._changes().commit, self.reader.cipher
-        stored = (cipher.encrypt(segment, b"segment") for segment in squeezed)
         first = list(itertools.islice(stored, 2))
         if len(first) < 2:
             extent = commit.put(first[0]) if first else pack.Extent(0, 0, 0)
@@ -203,7 +211,6 @@ class PackWriter:
     def _add(self, record: Record) -> None:
         changes = self._changes()
         changes.set(record.path, record)
-        changes.contents.setdefault(record.content_id, record)
         folder = record.path.rpartition("/")[0]
         while folder and folder not in changes.folders:
             changes.folders.add(folder)
@@ -231,12 +238,7 @@ class PackWriter:
                 yield snapshot.first_keys[number], snapshot.leaves[number]
                 continue
             records = dict(self.reader.leaf(snapshot.leaves[number]).items()) if snapshot.leaves else {}
-            for key in touched[number]:
-                if (record := changes.records[key]) is None:
-                    records.pop(key, None)
-                else:
-                    records[key] = record
-            yield from pack.encode_leaves(records)
+            yield from _leaves(records, touched[number], changes.records)
 
 
 @contextmanager
@@ -253,14 +255,20 @@ def opened(location: Path, key: bytes | None) -> Iterator[PackWriter]:
 
 
 @contextmanager
-def replacing(location: Path, key: bytes | None) -> Iterator[PackWriter]:
+def replacing(location: Path, key: bytes | None, generation: int = 1) -> Iterator[PackWriter]:
     """A new pack that appears at `location` whole, or not at all."""
     disk.remove_abandoned(location.parent)
     with disk.replacing(location, if_held=partial(overwriting.overwrite, location, key)) as file:
-        commits.start_pack(file, Cipher(key))
+        commits.start_pack(file, Cipher(key), generation - 1)
         writer = PackWriter(file, key)
         yield writer
         writer.commit()
+
+
+def _leaves(old: dict[bytes, Record], changed: list[bytes], pending: Pending) -> Iterator[Branch]:
+    """What takes the place of one leaf. In a new pack that is the whole index, so its records are made as they go."""
+    keys = sorted([*old.keys() - changed, *filter(pending.get, changed)])
+    return pack.encode_leaves(keys, lambda key: pending.get(key) or old[key])
 
 
 def _resliced(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -27,10 +27,10 @@ def create(
     return len(entries), [str(lfs.pointer_error(entry.location)) for entry in entries if is_pointer(entry)]
 
 
-def add(pack: writer.PackWriter, source: Volume, path: str) -> None:
+def add(pack: writer.PackWriter, source: Volume, path: str, earlier: writer.Earlier | None = None) -> None:
     """A file that is saved while it is read would be packed as half of each version, under a checksum that holds."""
     if (entry := source.find(path)) is not None:
-        pack.write_pieces(entry.path, blobs.pieces_of(entry.open()))
+        pack.write_pieces(entry.path, blobs.pieces_of(entry.open()), earlier)
         if (after := source.find(path)) is not None and after.stamp == entry.stamp:
             return
     raise LockedError(f'{source.name}: "{path}" changed while it was being packed; try again')

@@ -47,12 +47,12 @@ class Memo:
                 body = _RECORD.unseal(sealed, name)
                 size_bytes, stored = int.from_bytes(body[:_SIZE_BYTES], "little"), body[_SIZE_BYTES + len(key) :]
                 if body.startswith(key, _SIZE_BYTES) and size_bytes <= levels.TILE_LIMIT_BYTES:
-                    return segments.unpack(stored, size_bytes, Cipher(None), frames.Inflater(), name)
+                    return segments.inflated(stored, size_bytes, frames.Inflater(), name)
         return None
 
     def write(self, key: bytes, cipher: Cipher, data: bytes) -> None:
         if self._cache is not None:
-            body = len(data).to_bytes(_SIZE_BYTES, "little") + key + segments.Packer([1]).squeeze(data)
+            body = len(data).to_bytes(_SIZE_BYTES, "little") + key + segments.Packer(1).squeeze(data)
             stored = cipher.encrypt(_RECORD.seal(body), b"level")
             self._cache.write(_name(key, cipher), [stored], len(stored))
 

@@ -90,7 +90,7 @@ class Pyramid:
             (level, cell),
             name,
             lambda: self._make_tile(area, cell),
-            lambda tile: levels.encode_quickly(channel, area, tile),
+            lambda tile: [*levels.forms(channel, area, tile)][-1].data,
             lambda data: levels.decode(channel, area, data, "a cached level"),
         )
 

@@ -5,15 +5,15 @@ only if the pack is still at the generation that a build gave it, or its entries
 """
 
 import logging
-from collections.abc import Hashable
 
 from streamer.errors import CorruptDataError, InvalidInputError, LimitError
-from streamer.files.packs.reader import Snapshot
+from streamer.files.packs.reader import PackReader, Snapshot
 from streamer.files.storage.recent import Recent
 from streamer.files.vfs.files import MountFiles
 from streamer.files.vfs.pack_volume import PackVolume
 from streamer.formats import built, levels
 from streamer.formats.levels import Area, Tile
+from streamer.formats.pack import Header
 from streamer.maps.built_tiles import Layer, layer_in
 from streamer.model import limits
 from streamer.model.channels import Stored
@@ -25,14 +25,25 @@ _log = logging.getLogger("streamer")
 class StoredLevels:
     """At one commit. Safe across threads."""
 
-    def __init__(self, files: MountFiles, index: levels.Index, generation: Hashable) -> None:
+    def __init__(self, files: MountFiles, index: levels.Index, reader: PackReader, header: Header) -> None:
         self.index = index
         self.files = files
-        self._generation = generation
+        self._reader = reader
+        self._header = header
         self._heads = Recent(limits.MIB)  # Most are alike, and so are one entry.
 
     def is_current(self) -> bool:
-        return self.files.volume.generation() == self._generation
+        return self._reader.snapshot().header == self._header
+
+    def is_stale(self) -> bool:
+        def checksum(snapshot: Snapshot) -> int:
+            total = 0
+            for _, record in self._reader.items(snapshot):
+                if not record.is_folder:
+                    total = levels.checksum_with(total, record.path, record.content_id)
+            return total
+
+        return self._header.generation != built.GENERATION and self._reader.at_newest(checksum) != self.index.checksum
 
     def head(self, channel: Stored, level: int, cell: Cell) -> Layer | None:
         if (entry := self.files.find(built.level_path(level, cell, channel.name))) is None:
@@ -54,36 +65,27 @@ class StoredLevels:
             raise CorruptDataError(f'{error} (channel "{channel.name}", level {area.level})') from None
 
 
-def find(files: MountFiles) -> StoredLevels | None:
-    """None if there are none that can be used. They are then worked out, which gives the same."""
+def usable(files: MountFiles) -> StoredLevels | None:
+    """None if there are none that can be trusted. They are then worked out, which gives the same."""
     try:
-        return checked(files)
+        if (found := find(files)) is None or not found.is_stale():
+            return found
+        _log.warning("%s", stale_warning(files.name))
     except (CorruptDataError, InvalidInputError, LimitError) as error:
         _log.warning("%s; its levels will be worked out as they are needed", error)
-        return None
+    return None
 
 
-def checked(files: MountFiles) -> StoredLevels | None:
+def find(files: MountFiles) -> StoredLevels | None:
     volume = files.volume
-    generation = volume.generation()
-    if not isinstance(volume, PackVolume) or (entry := files.find(built.LEVELS_INDEX)) is None:
+    if not isinstance(volume, PackVolume):
+        return None
+    header = volume.reader.snapshot().header
+    if (entry := files.find(built.LEVELS_INDEX)) is None:
         return None
     index = levels.decode_index(files.read(entry, limits.CHUNK_BYTES), entry.location)
-    if volume.reader.snapshot().header.generation != built.GENERATION and _checksum(volume) != index.checksum:
-        raise StaleLevels(f"{files.name}: the map was changed after its levels were built")
-    return StoredLevels(files, index, generation)
+    return StoredLevels(files, index, volume.reader, header)
 
 
-class StaleLevels(InvalidInputError):
-    pass
-
-
-def _checksum(volume: PackVolume) -> int:
-    def total(snapshot: Snapshot) -> int:
-        checksum = 0
-        for _, record in volume.reader.items(snapshot):
-            if not record.is_folder:
-                checksum = levels.checksum_with(checksum, record.path, record.content_id)
-        return checksum
-
-    return volume.reader.at_newest(total)
+def stale_warning(name: str) -> str:
+    return f"{name}: its map was changed after it was built, so its levels are ignored and worked out; build it again"
