@@ -112,12 +112,12 @@ def notice_claims(items: Items, wanted: Array, was_wanted: Array) -> None:
     items.stale[stale[items.places_in(stale, was_wanted) < 0]] = USELESS
 
 
-def to_renew(items: Items) -> Array:
-    """The stale items that can start afresh now."""
+def to_renew(items: Items, owed: Array) -> Array:
+    """The stale items that can start afresh now. `owed` are those that some window is to deliver."""
     slots = items.stale.nonzero()[0]
     stage, is_undelivered = items.stage[slots], items.ticket[slots] != items.shown[slots]
     is_coming = (stage == READ) | (stage == DECODING) | ((stage == READY) & is_undelivered)
-    is_coming &= (items.stale[slots] == STALE) & (items.keeps[slots] > 0) & items.is_claimed(slots)
+    is_coming &= (items.stale[slots] == STALE) & (items.places_in(slots, owed) >= 0) & items.is_claimed(slots)
     slots = slots[(stage != READING) & ~is_coming]
     items.stale[slots] = 0
     renewed: Array = slots[items.stage[slots] != ABSENT]

@@ -176,6 +176,7 @@ class Loader:
             return slots
         waiting = waiting[(items.shown[waiting] > 0) & (items.kind[waiting] != NODE)]
         is_doubled = (items.stage[waiting] > ABSENT) & (items.stage[waiting] <= READY) & (items.offered[waiting] <= 0)
+        is_doubled &= items.ticket[waiting] != items.shown[waiting]
         sizes = items.size[slots] * is_reload
         before = items.size[waiting[is_doubled]].sum() + sizes.cumsum() - sizes
         allowed: Array = slots[~is_reload | (before <= self._memory.limit_bytes // 16)]

@@ -194,7 +194,7 @@ class Planner:
                         due.setdefault(lane, False)
             self._outbox.may_unload = True
         if items.stale.any():
-            memory.discard(invalidation.to_renew(items))
+            memory.discard(invalidation.to_renew(items, self.backlog.slots[self.backlog.roles() == DELIVER]))
         if due:
             self.backlog.requeue(due)
             self._aimed.update(lane.view for lane in due if lane.role != AHEAD)

@@ -171,3 +171,12 @@ def test_ground_that_was_changed_while_it_was_cached_never_loads_stale(resume):
         game.view.move_to(0, 0)
         loads = [each for each in game.settle() if each.key == ChunkKey("height", 0, 0)]
         assert [each.value[0, 8] for each in loads] == [step]
+
+
+def test_chunks_that_prove_the_same_do_not_hold_up_the_rest_when_memory_is_short(resume):
+    game = resume(radius=30, memory_limit_bytes=30_000)
+    ground = worlds.heights(-32, -32, 64, 64)
+    ground[-9, -9] = 0
+    game.world.changes.write_samples("height", -32, -32, ground)
+    game.settle()
+    assert not game.world.changes.pending and game.world.sample("height", 23, 23) == 0
