@@ -32,7 +32,7 @@ class Swaps:
         self._swap_chunks(slots[items.kind[slots] == CHUNK][:credit])
         self._swap_assets(slots[items.kind[slots] == ASSET])
         if self.may_swap_nodes:
-            self.may_swap_nodes = self._swap_nodes(credit, is_in_doubt=is_in_doubt) or is_coming
+            self.may_swap_nodes = self._swap_nodes(credit, is_in_doubt=is_in_doubt) or is_coming or is_in_doubt
 
     def _swap_chunks(self, slots: Array) -> None:
         if len(slots):

@@ -168,7 +168,9 @@ def folder(town_folder, tmp_path):
     return shutil.copytree(town_folder, tmp_path / "town")
 
 
-@pytest.mark.parametrize(("seed", "limit_bytes"), [*enumerate([10**9, 600_000, 60_000, 300_000] * 3), (148, 300_000)])
+@pytest.mark.parametrize(
+    ("seed", "limit_bytes"), [*enumerate([10**9, 600_000, 60_000, 300_000] * 3), (148, 300_000), (203, 10**9)]
+)
 def test_the_core_converges_after_any_chaos(folder, tmp_path, seed, limit_bytes, monkeypatch):
     rng, values, changes = random.Random(seed), Values(), seed % 3 * 0.1
     monkeypatch.setattr(pages, "IDLE_SLOTS", 32)
