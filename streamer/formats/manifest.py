@@ -16,6 +16,7 @@ from streamer.model import channels, checks
 from streamer.model.channels import Channel, Raster, Records, Scene, Stored
 
 PATH = "world.json"
+CRS_PATH = "world.crs"
 VERSION = 1
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Literal, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from streamer.errors import InvalidInputError, NotFoundError, StreamerError
@@ -18,11 +19,11 @@ from streamer.formats.history import Head, Step, encode_head
 from streamer.maps import checkouts, commits, edits, history, steps
 from streamer.maps.commits import FieldWrite
 from streamer.maps.field_store import FieldStore
-from streamer.maps.map import Map, sample_origin
+from streamer.maps.map import Map, sample_origin, written_blocks
 from streamer.model import channels as channel_model
-from streamer.model import checks
-from streamer.model.channels import Channel, Scene, Stored
-from streamer.model.grid import Cell
+from streamer.model import checks, grid, interpolation, limits
+from streamer.model.channels import Channel, Raster, Records, Scene, Stored
+from streamer.model.grid import Array, Cell, Mask
 
 _Action: TypeAlias = Literal["commit", "undo", "redo"]
 
@@ -39,6 +40,7 @@ class Editor(Map):
         self._folder, self._location = folder, Path(folder.name)
         self._lock = cleanup.enter_context(cleanup.pop_all())
         self._has_lock = True
+        self._records_steps = True
         self._unconfirmed: tuple[_Action, Head | None] | None = None
         """A write that raised. If only its last sync failed, it stands, though a power cut could take it back."""
         self._history = history.History(self._location)
@@ -70,6 +72,20 @@ class Editor(Map):
         """Write a [z, x] array with its first sample at (sx, sz). It need not line up with blocks."""
         raster = channel_model.find_raster(self._channels_with(channel), channel)
         self._edited.write_samples(raster, *sample_origin(raster, sx, sz), edits.as_samples(raster, data))
+
+    def add_records(self, channel: str, x: ArrayLike, z: ArrayLike, records: ArrayLike | bytes) -> None:
+        """Add each record to the block under its (x, z), after those that are there. One point may serve for all."""
+        stored = channel_model.find_stored(self._channels_with(channel), channel)
+        if not isinstance(stored, Records):
+            raise InvalidInputError(f'channel "{channel}" has no records: it is a Raster; use write_samples')
+        added, (xs, zs) = edits.as_records(stored, records), checks.points(x, z)
+        if xs.shape not in ((), added.shape):
+            raise InvalidInputError(f"{len(added):,} records need as many x and z, not an array of shape {xs.shape}")
+        blocks = interpolation.squares_at(np.array([xs, zs]).reshape(2, -1), self.block_size)
+        if np.abs(blocks).max(initial=0) > limits.BLOCK_COORDINATE:
+            raise InvalidInputError(f"x and z must lie within {limits.BLOCK_COORDINATE:,} blocks of the origin")
+        bx, bz = np.broadcast_to(blocks.astype(np.int64), (2, len(added)))
+        self._edited.add_records(stored, bx, bz, added)
 
     def commit(self, label: str = "") -> None:
         """Put all changes on disk as one undo step, or none. If it raises, they are here to be committed again."""
@@ -159,7 +175,7 @@ class Editor(Map):
         return manifest.encode(manifest.make(stored.block_size, [*stored.channels.values(), *new])) if new else None
 
     def _stage_step(self, label: str, writes: Mapping[Cell, FieldWrite], new_manifest: bytes | None) -> Head | None:
-        layers = steps.record(self._edited, self._manifest.channels, writes)
+        layers = steps.record(self._edited, self._manifest.channels, writes) if self._records_steps else None
         if layers is None:
             return self._history.stage(None)
         manifests = (self._read_manifest(), new_manifest) if new_manifest else None
@@ -246,6 +262,29 @@ def edit(folder: disk.Location) -> Editor:
 def clear_channel(editor: Editor, channel: Stored) -> None:
     """Delete all its blocks, as an uncommitted change."""
     editor._edited.clear(channel)
+
+
+def write_ground(
+    editor: Editor, channel: Raster, bx: int, bz: int, data: Array, blocks: Mask, is_sure: Mask | None
+) -> Array:
+    """Of a rectangle of whole blocks, write those in the mask. Returns all that the rectangle then holds.
+
+    Samples that are not sure are padding or guesses, so a block that is already written keeps its own there.
+    """
+    samples, (depth, width) = channel.samples, blocks.shape
+    is_kept = grid.enlarged(~blocks, samples)
+    if is_sure is not None:
+        is_kept |= grid.enlarged(written_blocks(editor, channel, bx, bz, width, depth), samples) & ~is_sure
+    if is_kept.any():
+        earlier = editor.read_samples(channel.name, bx * samples, bz * samples, width * samples, depth * samples)
+        data = np.where(is_kept if channel.bands == 1 else is_kept[..., None], earlier, data)
+    editor._edited.write_blocks(channel, bx, bz, data, blocks)
+    return data
+
+
+def keep_no_history(editor: Editor) -> None:
+    """For commits that make a world: steps to undo them would only double its size."""
+    editor._records_steps = False
 
 
 def editable_folder(folder: disk.Location) -> Path:

@@ -14,7 +14,7 @@ from streamer.errors import InvalidInputError, StreamerError
 from streamer.maps import assembly
 from streamer.maps.outcomes import Outcomes, checked
 from streamer.maps.store import Contents, Store
-from streamer.model import checks, grid, limits
+from streamer.model import checks, grid, interpolation, limits
 from streamer.model.channels import Raster, Records, Stored, check_bytes, chunk_side, field_chunks, shape_of
 from streamer.model.chunks import Blocks
 from streamer.model.grid import FIELD_BLOCKS, Array, Cell, Mask
@@ -27,7 +27,10 @@ class Edit:
         self.channel = channel
         self.touched = np.zeros((channel.chunk_blocks,) * 2, bool)
         self.present = np.zeros_like(self.touched)
-        self.records: dict[Cell, Array] = {}
+        self.records: dict[Cell, Array | None] = {}
+        """Blocks of records that were written or deleted one at a time."""
+        self.bulk: tuple[Mask, Blocks | None] | None = None
+        """Under those: blocks of records that were replaced together, and what replaced them."""
         self.borrowed: Mask | None = None
         """The samples of touched blocks that were not written, only copied from the stored chunk."""
         if isinstance(channel, Raster):
@@ -39,13 +42,11 @@ class Edit:
         edit = cls(channel)
         edit.touched = touched
         if blocks is not None:
-            edit.present = blocks.present
-            if blocks.counts is None:
-                edit.square = blocks.data
-            else:
-                rows, columns = np.nonzero(blocks.present)
-                parts = np.split(blocks.data, np.cumsum(blocks.counts[rows, columns], dtype=np.int64)[:-1])
-                edit.records = dict(zip(zip(columns.tolist(), rows.tolist(), strict=True), parts, strict=True))
+            edit.present = blocks.present.copy()
+        if isinstance(channel, Records):
+            edit.bulk = touched.copy(), blocks
+        elif blocks is not None:
+            edit.square = blocks.data
         return edit
 
     def needs_base(self) -> bool:
@@ -58,8 +59,6 @@ class Edit:
             blocks[row, column] = self.channel.fill if block is None else block
             if self.borrowed is not None:
                 grid.split_squares(self.borrowed, self.channel.samples)[row, column] = False
-        elif block is None:
-            self.records.pop((column, row), None)
         else:
             self.records[column, row] = block
 
@@ -76,19 +75,22 @@ class Edit:
         square = assembly.filled(self.channel, side, side) if base is None else base.data.copy()
         grid.split_squares(square, samples)[self.touched] = grid.split_squares(self.square, samples)[self.touched]
         if base is not None and self.borrowed is not None:
-            stored = self.borrowed & _by_sample(base.present, samples)
+            stored = self.borrowed & grid.enlarged(base.present, samples)
             square[stored] = base.data[stored]
         return Blocks(present, square)
 
     def _records_over(self, base: Blocks | None, present: Array) -> Blocks:
-        """Splices the touched blocks between untouched stretches of the stored records."""
+        """Splices single blocks between stretches of the other records."""
+        if self.bulk is not None:
+            replaced, blocks = self.bulk
+            base = _joined(self.channel, present, [_owned(base, ~replaced), _owned(blocks, replaced)])
         width = self.channel.dtype.itemsize
         counts = np.zeros(present.shape, np.int64) if base is None else np.array(base.counts, np.int64)
         stored = b"" if base is None else base.data.tobytes()
         ends = (np.cumsum(counts) * width).reshape(counts.shape)
         parts, start = [], 0
-        for row, column in np.argwhere(self.touched).tolist():
-            block = self.records.get((column, row))
+        for row, column in sorted(cell[::-1] for cell in self.records):
+            block = self.records[column, row]
             end = int(ends[row, column])
             parts += [stored[start : end - int(counts[row, column]) * width], b"" if block is None else block.tobytes()]
             start, counts[row, column] = end, 0 if block is None else len(block)
@@ -128,10 +130,44 @@ class EditedStore(Store):
             if cell in ragged:
                 fresh = np.zeros_like(edit.touched)
                 fresh[blocks] = ~edit.touched[blocks]
-                edit.borrowed = _by_sample(fresh, samples) | (False if edit.borrowed is None else edit.borrowed)
+                edit.borrowed = grid.enlarged(fresh, samples) | (False if edit.borrowed is None else edit.borrowed)
             if edit.borrowed is not None:
                 edit.borrowed[in_chunk] = False
             edit.touched[blocks] = edit.present[blocks] = True
+
+    def write_blocks(self, channel: Raster, bx: int, bz: int, data: Array, blocks: Mask) -> None:
+        """Of a rectangle of whole blocks, write those in the mask."""
+        squares, (depth, width) = grid.split_squares(data, channel.samples), blocks.shape
+        for cell in grid.cells_under(bx, bz, width, depth, channel.chunk_blocks):
+            in_chunk, in_data = grid.overlap(cell, channel.chunk_blocks, bx, bz, width, depth)
+            if (wanted := blocks[in_data]).any():
+                edit = self._edit(channel, cell)
+                grid.split_squares(edit.square, channel.samples)[in_chunk][wanted] = squares[in_data][wanted]
+                if edit.borrowed is not None:
+                    grid.split_squares(edit.borrowed, channel.samples)[in_chunk][wanted] = False
+                edit.touched[in_chunk] |= wanted
+                edit.present[in_chunk] |= wanted
+
+    def add_records(self, channel: Records, bx: Array, bz: Array, records: Array) -> None:
+        """Put each record after those that its block has. If this raises, none was added."""
+        side, edits = channel.chunk_blocks, self.edits.get(channel.name, {})
+        (cx, columns), (cz, rows) = np.divmod(bx, side), np.divmod(bz, side)
+        owners, groups = rows * side + columns, dict(interpolation.by_chunk(cx, cz))
+        current, added = checked(self.load(channel, list(groups))), {}
+        for cell, chosen in groups.items():
+            touched = edits[cell].touched.copy() if cell in edits else np.zeros((side, side), bool)
+            grown = np.zeros_like(touched)
+            grown.put(owners[chosen], True)
+            touched |= grown
+            present = grown | (touched & current[cell].present) if cell in current else grown
+            parts = [_owned(current.get(cell), touched), (owners[chosen], _opaque(records)[chosen])]
+            blocks = _joined(channel, present, parts)
+            assert blocks.counts is not None
+            largest_bytes = int(blocks.counts.max()) * channel.dtype.itemsize
+            check_bytes(f'channel "{channel.name}": a block', largest_bytes, limits.BLOCK_BYTES)
+            added[cell] = Edit.setting(channel, touched, blocks)
+        if added:
+            self.edits.setdefault(channel.name, {}).update(added)
 
     def clear(self, channel: Stored) -> None:
         """Goes by what is stored, since a channel's extent may be vast and nearly empty."""
@@ -176,23 +212,48 @@ class EditedStore(Store):
         return edits[cell]
 
 
-def _by_sample(blocks: Mask, samples: int) -> Mask:
-    return blocks.repeat(samples, axis=0).repeat(samples, axis=1)
+def _owned(blocks: Blocks | None, wanted: Mask) -> tuple[Array, Array] | None:
+    """The records of some blocks of a chunk, after the number of each one's block."""
+    if blocks is None or blocks.counts is None:
+        return None
+    owners = np.repeat(np.arange(wanted.size), blocks.counts.ravel())
+    is_wanted = wanted.ravel()[owners]
+    return owners[is_wanted], _opaque(blocks.data)[is_wanted]
+
+
+def _joined(channel: Stored, present: Mask, parts: list[tuple[Array, Array] | None]) -> Blocks:
+    """A chunk of these records. In each block, those of an earlier part come first."""
+    nothing = np.empty(0, np.intp), _opaque(np.empty(0, channel.dtype))
+    owners, records = map(np.concatenate, zip(nothing, *filter(None, parts), strict=True))
+    counts = np.bincount(owners, minlength=present.size).reshape(present.shape)
+    return Blocks(present, records[np.argsort(owners, kind="stable")].view(channel.dtype), counts)
+
+
+def _opaque(records: Array) -> Array:
+    """numpy does not copy the padding of structured records, and is slow with their fields."""
+    return records.view(f"V{records.itemsize}")
 
 
 def as_block(channel: Stored, data: Any) -> Array:
     """A caller's block, checked, and copied so that later changes to it do not reach the map."""
     what = f'channel "{channel.name}"'
-    if isinstance(channel, Records) and isinstance(data, bytes | bytearray | memoryview) and channel.dtype == "u1":
-        data = np.frombuffer(bytes(data), np.uint8)
-    block = checks.fitted(data, channel.dtype, what)
     if isinstance(channel, Records):
-        if block.ndim != 1:
-            raise InvalidInputError(f"{what}: a block of records is a 1-D array, found shape {block.shape}")
+        block = as_records(channel, data)
         check_bytes(f"{what}: the block", block.nbytes, limits.BLOCK_BYTES)
-    elif block.shape != (shape := shape_of(channel, channel.samples, channel.samples)):
-        raise InvalidInputError(f"{what}: a block has shape {shape}, found {block.shape}")
+    else:
+        block = checks.fitted(data, channel.dtype, what)
+        if block.shape != (shape := shape_of(channel, channel.samples, channel.samples)):
+            raise InvalidInputError(f"{what}: a block has shape {shape}, found {block.shape}")
     return block if block.dtype.names else block.copy()  # Fitting has already copied structured records.
+
+
+def as_records(channel: Records, data: Any) -> Array:
+    if isinstance(data, bytes | bytearray | memoryview) and channel.dtype == "u1":
+        data = np.frombuffer(bytes(data), np.uint8)
+    records = checks.fitted(data, channel.dtype, f'channel "{channel.name}"')
+    if records.ndim != 1:
+        raise InvalidInputError(f'channel "{channel.name}": records are a 1-D array, found shape {records.shape}')
+    return records
 
 
 def as_samples(channel: Raster, data: Any) -> Array:

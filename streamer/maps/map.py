@@ -3,25 +3,30 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamer.errors import InvalidInputError
 from streamer.files.vfs import mounts
 from streamer.files.vfs.files import Files
+from streamer.maps import earth, sampling
 from streamer.maps.mounted_store import MountedStore
 from streamer.maps.outcomes import checked
 from streamer.maps.store import Store
-from streamer.model import channels, checks, limits
+from streamer.model import channels, checks, grid, interpolation, limits
 from streamer.model.channels import Channel, Raster
-from streamer.model.grid import FIELD_BLOCKS, Array
+from streamer.model.grid import FIELD_BLOCKS, Array, Mask
+from streamer.model.interpolation import Method
 
 
-class Map:
+class Map(earth.Placed):
     """A world's channels, read by block or by sample. Calls wait for the disk, and each sees one commit."""
 
     def __init__(self, files: Files, cleanup: ExitStack) -> None:
+        self._files = files
+        self._known_crs: str | None = None
         self._mounted = MountedStore(files)
         self._store: Store = self._mounted
         self._manifest = self._mounted.require_manifest()
@@ -68,6 +73,15 @@ class Map:
         channels.check_bytes(f"a read of {width}×{depth} samples", size_bytes, limits.READ_SAMPLES_BYTES)
         return self._store.read_samples(raster, sx, sz, width, depth)
 
+    def sample(self, channel: str, x: ArrayLike, z: ArrayLike, method: Method = "triangle") -> Any:
+        """A raster's value at (x, z), for numbers or arrays, as `World.sample` gives it once all is loaded."""
+        raster = channels.find_raster(self._channels_with(channel), channel)
+        interpolation.check_method(method)
+        xs, zs = checks.points(x, z)
+        values = sampling.sample(self._store, raster, self.block_size, xs.ravel(), zs.ravel(), method)
+        values = values.reshape(xs.shape if raster.bands == 1 else (*xs.shape, raster.bands))
+        return values if values.ndim else float(values)
+
     def close(self) -> None:
         cleanup, self._cleanup = self._cleanup, None
         if cleanup is not None:
@@ -80,6 +94,13 @@ class Map:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.close()
+
+    def _crs(self) -> str | None:
+        """An import may give a world its place at any time, but never moves it."""
+        if self._known_crs is None:
+            self._check_open()
+            self._known_crs = earth.crs_in(self._files, self._manifest)
+        return self._known_crs
 
     def _refresh(self) -> None:
         """An editor may have added a channel."""
@@ -101,6 +122,15 @@ def open_map(source: mounts.Source, *, encryption_key: bytes | None = None) -> M
     """Open the map of a folder or pack for reading. An editor or a patcher may be at work on it meanwhile."""
     with ExitStack() as cleanup:
         return Map(Files(mounts.mounted(source, cleanup, encryption_key)), cleanup)
+
+
+def written_blocks(opened: Map, channel: Raster, bx: int, bz: int, width: int, depth: int) -> Mask:
+    """A [z, x] mask of a rectangle of blocks."""
+    written, fields = np.zeros((depth, width), bool), list(grid.cells_under(bx, bz, width, depth, FIELD_BLOCKS))
+    for cell, contents in checked(opened._store.contents(channel, fields)).items():
+        in_field, in_mask = grid.overlap(cell, FIELD_BLOCKS, bx, bz, width, depth)
+        written[in_mask] = contents.blocks[in_field]
+    return written
 
 
 def sample_origin(channel: Raster, sx: int, sz: int) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from streamer.files.vfs.volume import Volume
 from streamer.files.vfs.web_volumes import WebFolder
 from streamer.formats import built
 from streamer.formats.levels import HIGHEST
-from streamer.formats.manifest import PATH, Manifest
+from streamer.formats.manifest import CRS_PATH, PATH, Manifest
 from streamer.maps.built_store import BuiltStore
 from streamer.maps.field_store import FieldStore
 from streamer.maps.levels import prefetching
@@ -37,7 +37,7 @@ class MountedStore(Store):
 
     def manifest(self) -> Manifest | None:
         """None if there is no world.json."""
-        self._files.prefetch([PATH, built.MAP_FOLDER], contents=False)
+        self._files.prefetch([PATH, CRS_PATH, built.MAP_FOLDER], contents=False)
         for mount, (editable, _) in zip(self._files.mounts(), self._by_mount(), strict=False):
             if (found := editable.manifest()) is not None:
                 has_map = not all(isinstance(channel, Scene) for channel in found.channels.values())

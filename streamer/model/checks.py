@@ -66,6 +66,19 @@ def fitted(data: Any, dtype: np.dtype[Any], what: str) -> Array:
     return result
 
 
+def points(first: Any, second: Any, names: tuple[str, str] = ("x", "z")) -> tuple[Array, Array]:
+    """Two coordinates, numbers or arrays, as float arrays of one shape."""
+    xs, zs = fitted(first, np.dtype(float), names[0]), fitted(second, np.dtype(float), names[1])
+    both = " and ".join(names)
+    if not ((np.abs(xs) <= limits.COORDINATE_M).all() and (np.abs(zs) <= limits.COORDINATE_M).all()):
+        raise InvalidInputError(f"{both} must be numbers within ±{limits.COORDINATE_M:g}, and not NaN")
+    try:
+        xs, zs = np.broadcast_arrays(xs, zs)
+    except ValueError:
+        raise InvalidInputError(f"{both} must have the same shape, not {xs.shape} and {zs.shape}") from None
+    return xs, zs
+
+
 def _lost(given: Array, result: Array) -> Array:
     if given.dtype.kind == "O" and result.dtype.kind in "fc":
         return np.asarray(np.equal(given, np.array(None)))

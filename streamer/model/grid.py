@@ -60,3 +60,8 @@ def split_squares(plane: Array, side: int) -> Array:
     """View a [z, x, ...] array as [row, column, z, x, ...] squares."""
     depth, width, *rest = plane.shape
     return plane.reshape(depth // side, side, width // side, side, *rest).swapaxes(1, 2)
+
+
+def enlarged(squares: Array, side: int) -> Array:
+    """A [z, x] array with each value repeated over a square."""
+    return squares.repeat(side, axis=1).repeat(side, axis=0)
