@@ -54,6 +54,7 @@ class _Driver:
         self._reading: dict[Batch, CancellableCall] = {}
         self._reader: Reader | None = None
         self._builds = {} if start.opened is None else start.opened.builds
+        self._crs: str | None = None
         self._opening = threading.Lock()
         self._cleanup = ExitStack()
         self._is_closed = False
@@ -102,7 +103,7 @@ class _Driver:
                 if (wait_s := retries.quick_wait_s(error, attempts)) is None or isinstance(error, NetworkError):
                     raise
             await trio.sleep(wait_s)
-        return Opened(manifest.encode(reader.manifest), reader.link, self._builds)
+        return Opened(manifest.encode(reader.manifest), reader.link, self._builds, self._crs)
 
     def _opened_reader(self) -> Reader:
         """On a worker thread. After a restart, the first read opens it, and any read may find that it cannot."""
@@ -123,7 +124,7 @@ class _Driver:
                     Game(self._requests.ask, self._post, self._changes),
                 )
                 self._reader = start.wrap_reader(reader) if start.wrap_reader else reader
-                self._builds = web.builds
+                self._builds, self._crs = web.builds, reader.crs
                 self._cleanup.push(on_error.pop_all())
             assert self._reader is not None
             return self._reader

@@ -101,6 +101,7 @@ class Opened(Struct):
     link: Link
     builds: dict[str, bytes]
     """The remote packs that are open, which a later core must keep to."""
+    crs: str | None = None
 
 
 class Start(Struct, kw_only=True):

@@ -16,15 +16,17 @@ from numpy.typing import ArrayLike
 
 from streamer.core.messages import AddWindow
 from streamer.errors import InvalidInputError
+from streamer.maps.earth import Placed
 from streamer.model import areas, checks, paths
 from streamer.model import channels as channel_model
 from streamer.model.areas import Area, Rect
 from streamer.model.channels import Channel
 from streamer.model.events import Event
+from streamer.model.interpolation import Method
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey
 from streamer.runtime import threads
 from streamer.runtime.changes import AsyncChanges, Changes
-from streamer.runtime.sampling import Method, Sampler
+from streamer.runtime.sampling import Sampler
 from streamer.runtime.session import Session
 from streamer.runtime.window import Hold, Window, checked_area, known_empty, windows_of
 
@@ -42,7 +44,7 @@ class Stats(Struct, frozen=True, kw_only=True):
         return hash((self.bytes_held, self.bytes_read, self.reads))
 
 
-class _Streaming:
+class _Streaming(Placed):
     """What `World` and `AsyncWorld` share. One thread calls it."""
 
     def __init__(self, session: Session, make_changes: type[Changes | AsyncChanges]) -> None:
@@ -125,6 +127,9 @@ class _Streaming:
         point = np.float64(checks.number(x, "x")), np.float64(checks.number(z, "z"))
         near = (view.owner for view in self._session.views.near(*point))
         return [window for window in near if areas.contains(window.area, *point)]  # type: ignore[arg-type]
+
+    def _crs(self) -> str | None:
+        return self._session.opened.result().crs
 
     def _changes(self) -> Any:
         if self._session.changes is None:

@@ -20,6 +20,7 @@ from streamer.files.vfs.files import Files
 from streamer.files.vfs.web_volumes import WebFolder
 from streamer.formats import frames, manifest, saves
 from streamer.formats.manifest import Manifest
+from streamer.maps import earth
 from streamer.maps.mounted_store import MountedStore
 from streamer.model import limits
 from streamer.model.channels import Channel, Scene, Stored
@@ -108,6 +109,7 @@ class LocalReader:
         self._worlds = [WorldMod(files, self._store, dict(own.channels))]
         self._worlds += [mod for mod in self._mods if isinstance(mod, WorldMod)]
         self.files = _stacked([each.files for each in self._worlds])
+        self.crs = None if known else earth.crs_in(files, own)
         self.link = _link_to(self.files)
         self._save: SaveStore | None = None
         self._save_cleanup: ExitStack | None = ExitStack()
