@@ -9,7 +9,7 @@ import typer
 from msgspec.structs import replace
 
 from streamer.cli import options
-from streamer.errors import NotFoundError
+from streamer.errors import InvalidInputError, NotFoundError
 from streamer.files.storage import disk
 from streamer.model import checks
 from streamer.runtime import opening
@@ -29,6 +29,7 @@ def fly(
     speed: Annotated[float, typer.Option(help="Metres a second.")] = 100,
     seconds: Annotated[float | None, typer.Option(help="Default: 10, or to the end of --route.")] = None,
     route: Annotated[Path | None, typer.Option(help='A JSON list of [x, z] points and "teleport".')] = None,
+    lonlat: options.LonLat = None,
     latency_ms: Annotated[float, typer.Option(help="Delay each batch of reads.")] = 0,
     bandwidth_mbit: Annotated[float | None, typer.Option(help="Limit the source's speed.")] = None,
     as_json: options.AsJson = False,
@@ -46,6 +47,8 @@ def fly(
     for option, file in (("--plot", plot_file), ("--trace", trace)):
         if file and not disk.is_folder(file.parent):
             raise NotFoundError(f"{file.parent}: there is no such folder for {option}")
+    if route and lonlat is not None:
+        raise InvalidInputError("give --route or --lonlat, not both")
     way = routes.read(route) if route else None
     if seconds is None:
         seconds = way.length_m / speed + flight.FRAME_S if way and way.length_m and speed else _TOUR_S
@@ -56,6 +59,8 @@ def fly(
     if latency_ms or bandwidth_mbit:
         settings = replace(settings, wrap_reader=lambda reader: SlowLink(reader, latency_ms, bandwidth))
     world = outline.outline(plain)
+    if start := options.ground_at(lonlat, source, plain.encryption_key):
+        way = routes.inwards(start, world.places, speed * seconds)
     flown = flight.Flight(way or routes.tour(world.places, speed * seconds), radius, speed)
     with terminal.progress("Flying") as report:
         flight.fly(settings, flown, seconds, world.ground.name if world.ground else None, report)

@@ -5,9 +5,13 @@ from typing import Annotated
 
 import typer
 
+from streamer import extras
+from streamer.cli import options
+from streamer.maps import earth
 from streamer.tools import terminal
-from streamer.tools.importers.height_files import Encoding, RawLayout
+from streamer.tools.importers.height_files import RawLayout
 from streamer.tools.importers.heightmap import import_heightmap
+from streamer.tools.importers.pictures import Encoding
 from streamer.tools.importers.scene import import_scene
 from streamer.tools.importers.tiled.writing import import_tiled
 
@@ -20,18 +24,20 @@ _LISTED = 20
 
 @app.command()
 def heightmap(
-    file: Annotated[Path, typer.Argument(help="A PNG, GeoTIFF, .hgt, .hgt.zip, .raw, .r16 or .r32.")],
+    file: Annotated[Path, typer.Argument(help="A PNG, EXR, .hgt, .raw, .r16 or .r32, or a raster that GDAL reads.")],
     world: _World,
     channel: _Channel = "height",
     spacing: Annotated[float, typer.Option(help="Metres between samples.")] = 1,
     scale: Annotated[float | None, typer.Option(help="Multiply each value by this.")] = None,
     offset: Annotated[float | None, typer.Option(help="Then add this.")] = None,
-    encoding: Annotated[Encoding | None, typer.Option(help="How a coloured PNG holds its heights.")] = None,
+    encoding: Annotated[Encoding | None, typer.Option(help="How a coloured picture holds its heights.")] = None,
     width: Annotated[int | None, typer.Option(help="Samples in a row of a raw file that is not square.")] = None,
     dtype: Annotated[str | None, typer.Option(help='Of a raw file, such as uint8, float32 or ">u2".')] = None,
     nodata: Annotated[float | None, typer.Option(help="Another value that marks a void.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="SX,SZ", help="The sample for its south-west corner.")] = None,
 ) -> None:
     """Import terrain, with its south-west corner at (0, 0) and +z north."""
+    corner = None if at is None else options.pair(at, int, "--at", "1024,-512")
     with terminal.progress("Importing") as report:
         done = import_heightmap(
             file,
@@ -43,6 +49,7 @@ def heightmap(
             encoding=encoding,
             raw=RawLayout(width, dtype),
             nodata=nodata,
+            at=corner,
             on_progress=report,
         )
     _warn_of(done.warnings)
@@ -50,6 +57,46 @@ def heightmap(
         f"Imported {done.width}×{done.depth} {done.dtype} samples, from {done.lowest:g} to {done.highest:g}, "
         f'as "{channel}" in {world}.' + (f" Filled {done.voids} voids from their neighbours." if done.voids else "")
     )
+
+
+@app.command()
+def geo(
+    files: Annotated[list[Path], typer.Argument(help="Georeferenced rasters, or zips or folders of them.")],
+    world: _World,
+    channel: _Channel = "height",
+    spacing: Annotated[
+        float | None, typer.Option(help="Metres between samples. Default: the world's, or else the files' own.")
+    ] = None,
+    crs: Annotated[
+        str | None, typer.Option(help="A new world's projection. Default: a conformal one centred on the files.")
+    ] = None,
+    categories: Annotated[bool, typer.Option("--categories", help="Keep values exact, as for land cover.")] = False,
+    workers: Annotated[int | None, typer.Option(help="Default: one for each core.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")] = None,
+) -> None:
+    """Import real terrain, land cover or imagery as one mosaic in metres. Run it again to resume."""
+    with extras.needed("geo", "Importing georeferenced rasters"):
+        from streamer.tools.importers.geo.importing import import_geo
+    with terminal.progress("Importing") as report:
+        done = import_geo(
+            files,
+            world,
+            channel=channel,
+            spacing=spacing,
+            crs=crs,
+            is_categories=categories,
+            worker_count=workers,
+            scheduler=scheduler,
+            on_progress=report,
+        )
+    _warn_of(done.warnings)
+    terminal.say(
+        f'Imported {_counted(done.files, "file")} as "{channel}" in {world}: '
+        f"{done.channel.dtype} samples, {done.spacing:g} m apart."
+        + (f" Filled {_counted(done.voids, 'void')} from the ground around." if done.voids else "")
+        + (f" Resumed with {_counted(done.resumed_pieces, 'piece')} already done." if done.resumed_pieces else "")
+    )
+    terminal.say(f'The projection, "{earth.name_of(done.crs)}", stretches the far edge by {done.stretch:.2%}.')
 
 
 @app.command()

@@ -4,12 +4,13 @@ import sys
 import zipfile
 
 import numpy as np
+import OpenEXR
 import pytest
-import tifffile
 from PIL import Image
 
 import streamer
 from tests import power, worlds
+from tests.importers.rasters import save
 
 NORTH_UP = np.array([[10, 20, 30, 40, 50], [11, 21, 31, 41, 51], [12, 22, 32, 42, 52]])
 
@@ -103,6 +104,7 @@ def test_a_coloured_png_needs_an_encoding(command, encoding, metres):
         ("a.hgt", b""),
         ("a.png", b"no"),
         ("a.doc", b""),
+        ("a.exr", b"no"),
         ("a.tif", b"II*\0"),
         ("a.zip", b"no"),
         ("a.raw", b""),
@@ -143,25 +145,99 @@ def test_a_zipped_hgt(command):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "void", "declared"),
+    ("name", "dtype", "void", "options"),
     [
-        ("i2", -9999, "-9999"),
-        ("u2", 0, "0"),
-        ("f4", np.nan, "nan"),
-        ("f4", -3.4028235e38, "-3.40282e+38"),
-        ("f4", -32768, ""),
+        ("a.tif", "i2", -9999, {"nodata": -9999, "compress": "lzw"}),
+        ("a.tif", "u2", 0, {"nodata": 0, "endianness": "big", "bigtiff": "yes"}),
+        ("a.tif", "f4", np.nan, {"compress": "lerc"}),
+        ("a.tif", "f4", -3.4028235e38, {"nodata": -3.40282e38, "compress": "zstd", "predictor": 3}),
+        ("a.tif", "f8", -32768, {}),
+        ("a.tif", "f4", 0, {"mask": True}),
+        ("a.tif", "f4", 0, {"alpha": True}),
+        ("a.asc", "f4", -9999, {"driver": "AAIGrid", "nodata": -9999}),
+        ("a.bil", "i2", -1, {"driver": "EHdr", "nodata": -1}),
+        ("a.img", "f4", -5, {"driver": "HFA", "nodata": -5}),
+        ("a.png", "u2", 0, {"driver": "PNG", "alpha": True}),
+        ("a.png", "u1", 0, {"driver": "PNG", "alpha": True}),
     ],
 )
-def test_a_geotiffs_voids_are_filled(command, dtype, void, declared):
+def test_voids_are_filled_however_a_format_marks_them(command, name, dtype, void, options):
     heights = NORTH_UP.astype(dtype)
     heights[1, 2] = void
-    tifffile.imwrite("a.tif", heights, compression="lzw", extratags=[(42113, "s", 0, declared)] if declared else [])
-    assert "1 void" in command("import", "heightmap", "a.tif", "w")
+    save(name, heights, **{key: heights != 0 if value is True else value for key, value in options.items()})
+    assert "1 void" in command("import", "heightmap", name, "w")
     assert imported(5, 3).dtype == dtype and np.array_equal(imported(5, 3), NORTH_UP)
 
 
+@pytest.mark.parametrize(("name", "driver"), [("a.tif", "GTiff"), ("a.png", "PNG")])
+def test_a_declared_scale_applies_unless_another_is_given(command, name, driver):
+    save(name, NORTH_UP.astype("u2"), driver=driver, scales=[0.5], offsets=[-20])
+    command("import", "heightmap", name, "w")
+    assert "warning" not in command("import", "heightmap", name, "w", "--channel", "same", "--scale", 0.5)
+    assert "0.5" in command("import", "heightmap", name, "w", "--channel", "other", "--scale", 2)
+    for channel, scale in ("height", 0.5), ("same", 0.5), ("other", 2):
+        assert np.array_equal(imported(5, 3, channel), NORTH_UP * scale - 20)
+
+
+@pytest.mark.parametrize(("across", "down"), [(1, -1), (-1, 1), (-1, -1)])
+def test_a_raster_that_is_stored_from_another_corner_comes_out_north_up(command, across, down):
+    save("a.tif", NORTH_UP.astype("i2")[::down, ::across], pixel=(across, down))
+    command("import", "heightmap", "a.tif", "w")
+    assert np.array_equal(imported(5, 3), NORTH_UP)
+
+
+def test_pixels_that_are_not_square_on_the_ground_point_to_import_geo(command):
+    save("oblong.tif", NORTH_UP.astype("i2"), pixel=(10, 30))
+    assert re.search("not square.*import geo", command("import", "heightmap", "oblong.tif", "w", fails=True))
+    save("degrees.tif", NORTH_UP.astype("i2"), "EPSG:4326", (9, 60), (0.001, 0.001))
+    assert re.search("50% narrower.*import geo", command("import", "heightmap", "degrees.tif", "w"))
+    save("northern.tif", NORTH_UP.astype("i2"), "EPSG:4326", (9, 60), (0.002, 0.001))
+    assert "warning" not in command("import", "heightmap", "northern.tif", "w")
+
+
+@pytest.mark.parametrize(("name", "driver"), [("a.png", "PNG"), ("a.tif", "GTiff")])
+def test_grey_in_three_bands_of_16_bits_keeps_them_all(command, name, driver):
+    heights = (NORTH_UP * 1001).astype("u2")
+    save(name, np.array([heights] * 3), None, driver=driver)
+    command("import", "heightmap", name, "w")
+    assert np.array_equal(imported(5, 3), heights)
+    save(name, np.array([heights, heights // 2, heights]), None, driver=driver)
+    assert "coloured" in command("import", "heightmap", name, "w", fails=True)
+
+
+def test_a_zipped_geotiff_is_found_among_its_notes(command):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.write(save("a.tif", NORTH_UP.astype("i2")), "survey/a.tif")
+        archive.writestr("survey/readme.txt", "Heights in metres.")
+    command("import", "heightmap", "a.zip", "w")
+    assert np.array_equal(imported(5, 3), NORTH_UP)
+
+
+@pytest.mark.parametrize(("names", "dtype"), [("Y", "f4"), ("R", "f2"), ("RGB", "f4"), ("ABGR", "f2"), (["a.Z"], "f4")])
+def test_an_exr_keeps_its_floats(command, tmp_path, names, dtype):
+    heights = (NORTH_UP + 0.123).astype(dtype)
+    OpenEXR.File({}, dict.fromkeys(names, heights)).write("a.exr")
+    command("import", "heightmap", "a.exr", "w")
+    assert imported(5, 3).dtype == "f4" and np.array_equal(imported(5, 3), heights)
+    (tmp_path / "a.exr").write_bytes((tmp_path / "a.exr").read_bytes()[:-9])
+    assert "a.exr: not an EXR file, or a damaged" in command("import", "heightmap", "a.exr", "w", fails=True)
+
+
+def test_tiles_placed_with_at_join_in_any_order(command):
+    whole = worlds.heights(0, 0, 14, 10).astype("<u2")
+    for sx, sz in (7, 5), (0, 0), (7, 0), (0, 5):
+        whole[sz : sz + 5, sx : sx + 7].tofile("a.r16")
+        assert "warning" not in command("import", "heightmap", "a.r16", "w", "--width", 7, f"--at={sx - 9},{sz + 253}")
+    with streamer.open_map("w") as opened:
+        assert opened.extent("height") == (-3, 63, 2, 66)
+        assert np.array_equal(opened.read_samples("height", -9, 253, 14, 10), whole)
+        assert (opened.read_samples("height", -12, 252, 3, 2) == whole[0, 0]).all()
+    assert "--at" in command("import", "heightmap", "a.r16", "w", "--at", "1.5,2", fails=True)
+
+
 def test_a_missing_extra_is_one_line(command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tifffile", None)
+    monkeypatch.setitem(sys.modules, "streamer.tools.importers.gdal_heights", None)
+    monkeypatch.delattr("streamer.tools.importers.gdal_heights", raising=False)
     assert "world-streamer[geotiff]" in command("import", "heightmap", "a.tif", "w", fails=True)
 
 

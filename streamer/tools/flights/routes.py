@@ -46,6 +46,13 @@ def tour(places: Array, length_m: float) -> Route:
     return Route(legs)
 
 
+def inwards(start: tuple[float, float], places: Array, length_m: float) -> Route:
+    """A straight line from a point through the middle of the world."""
+    east, north = np.median(places, axis=1) - start
+    heading = math.atan2(north, east)
+    return Route([np.array([start, np.add(start, (length_m * math.cos(heading), length_m * math.sin(heading)))])])
+
+
 def read(file: Path) -> Route:
     listed = json_text.parse(read_whole(disk.File.open(file), limits.MANIFEST_BYTES), str(file))
     if not isinstance(listed, list):

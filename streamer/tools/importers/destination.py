@@ -3,23 +3,24 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from streamer.errors import os_errors
+from streamer.errors import InvalidInputError, LockedError, os_errors
 from streamer.files.storage import disk
 from streamer.files.vfs.folder import Folder
-from streamer.formats import manifest
+from streamer.formats import field, manifest
 from streamer.maps import checkouts, editor
 from streamer.model.channels import Channel, Raster
 
 
 class Destination:
-    def __init__(self, folder: Path, opened: editor.Editor, undo: ExitStack, keep: Path) -> None:
+    def __init__(self, folder: Path, opened: editor.Editor, unmake: ExitStack | None) -> None:
         self.editor = opened
+        self.is_new = unmake is not None
+        self._unmake = unmake
         self._folder = Folder(folder)
-        self._undo = undo
-        self._keep = keep
+        self._copies, self._undo = ExitStack(), ExitStack()
 
     def read_file(self, path: str) -> bytes | None:
         location = self._folder.locate(path)
@@ -30,7 +31,8 @@ class Destination:
         location = self._folder.locate(path)
         with os_errors(location):
             if disk.exists(location):
-                kept = Path(tempfile.mkdtemp(dir=self._keep), "file")
+                private = Path(self._folder.name, checkouts.PRIVATE_FOLDER)
+                kept = Path(self._copies.enter_context(tempfile.TemporaryDirectory(dir=private)), "file")
                 shutil.copy2(location, kept)
                 self._undo.callback(disk.system.replace, kept, location)
             else:
@@ -43,28 +45,42 @@ class Destination:
     def clear(self, channel: Raster) -> None:
         editor.clear_channel(self.editor, channel)
 
+    def commit(self) -> None:
+        """All so far stays, whatever fails later."""
+        self.editor.commit("import")
+        self._undo.pop_all()
+        if self._unmake is not None:
+            self._unmake.pop_all()
+
+    def close(self) -> None:
+        """Take back the files that were written since the last commit."""
+        with self._copies:
+            self._undo.close()
+
 
 @contextmanager
 def importing(folder: Path, block_size: float = 4.0) -> Iterator[Destination]:
     """Opens the world, or makes it with `block_size` if there is none, and commits at the end."""
-    with ExitStack() as undo:
-        if disk.is_folder(folder) and Folder(folder).find(manifest.PATH):
+    with ExitStack() as unmake:
+        if exists := has_world(folder):
             opened = editor.edit(folder)
         else:
-            made = [folder / manifest.PATH, folder / checkouts.PRIVATE_FOLDER]
+            made = [folder / manifest.PATH, folder / checkouts.PRIVATE_FOLDER, folder / field.FOLDER]
             missing = {_first_missing(each) for each in made if not disk.exists(each)}
-            opened = editor.create(folder, [], block_size=block_size)
             for each in missing:
-                undo.callback(_remove, each)
-        with (
-            opened,
-            tempfile.TemporaryDirectory(dir=folder / checkouts.PRIVATE_FOLDER) as keep,
-            ExitStack() as undo_files,
-        ):
-            yield Destination(folder, opened, undo_files, Path(keep))
-            opened.commit("import")
-            undo_files.pop_all()
-        undo.pop_all()
+                unmake.callback(_remove, each)
+            try:
+                opened = editor.create(folder, [], block_size=block_size)
+            except (LockedError, InvalidInputError):  # Someone else has just made them.
+                unmake.pop_all()
+                raise
+        with opened, closing(Destination(folder, opened, None if exists else unmake)) as destination:
+            yield destination
+            destination.commit()
+
+
+def has_world(folder: Path) -> bool:
+    return disk.is_folder(folder) and Folder(folder).find(manifest.PATH) is not None
 
 
 def _first_missing(location: Path) -> Path:

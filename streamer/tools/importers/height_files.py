@@ -1,25 +1,29 @@
 """Heightmap files in each format."""
 
 import math
+import re
 import warnings
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeAlias
+from typing import BinaryIO
 
 import numpy as np
 from msgspec import Struct
 from PIL import Image
 
+from streamer import extras
 from streamer.errors import InvalidInputError, LimitError, os_errors
+from streamer.files.storage import disk
 from streamer.files.vfs.mounts import VFS
 from streamer.model import checks
 from streamer.model.grid import Array
-from streamer.tools.importers import geotiff
-from streamer.tools.importers.heights import Heights, check_size
-
-Encoding: TypeAlias = Literal["terrarium", "terrain-rgb"]
+from streamer.tools.importers import pictures
+from streamer.tools.importers.heights import Heights, check_size, degrees_warning
+from streamer.tools.importers.pictures import Encoding
 
 _RAW_DTYPES = {".raw": "<u2", ".r16": "<u2", ".r32": "<f4"}
 _PNG_BIT_DEPTH = 24  # Its offset in the IHDR chunk, which always comes first.
+_DECLARED = re.compile(rb"<(Scale|Offset|NoDataValue)\b")
+_HGT_LATITUDE = re.compile(r"([NS])(\d\d)[EW]\d\d\d", re.IGNORECASE)
 
 
 class RawLayout(Struct, frozen=True):
@@ -29,8 +33,8 @@ class RawLayout(Struct, frozen=True):
 
 def read(file: Path, encoding: Encoding | None, raw: RawLayout) -> Heights:
     suffix = file.suffix.lower()
-    if encoding is not None and suffix != ".png":
-        raise InvalidInputError(f"{file}: --encoding is for coloured PNG files")
+    if encoding is not None and suffix in (*_RAW_DTYPES, ".hgt", ".zip", ".exr"):
+        raise InvalidInputError(f"{file}: --encoding is for coloured pictures")
     if raw != RawLayout() and suffix not in _RAW_DTYPES:
         raise InvalidInputError(f"{file}: --width and --dtype are for files with no header, such as .raw")
     with os_errors(file):
@@ -39,15 +43,17 @@ def read(file: Path, encoding: Encoding | None, raw: RawLayout) -> Heights:
         if suffix == ".hgt":
             with file.open("rb") as stream:
                 return _hgt(file, stream, file.stat().st_size)
-        if suffix == ".zip":
-            return _zipped_hgt(file)
-        if suffix == ".png":
-            return _png(file, encoding)
-        if suffix in (".tif", ".tiff"):
-            return geotiff.read(file)
-    raise InvalidInputError(
-        f'{file}: cannot import "{suffix}" files; a heightmap is a PNG, GeoTIFF, .hgt, .hgt.zip, .raw or .r16'
-    )
+        if suffix == ".zip" and (zipped := _zipped_hgt(file)):
+            return zipped
+        if suffix == ".png" and (plain := _png(file, encoding)):
+            return plain
+        if suffix == ".exr":
+            with extras.needed("exr", "Reading an EXR image"):
+                from streamer.tools.importers import exr
+            return exr.read(file)
+    with extras.needed("geotiff", f"Reading {file}"):
+        from streamer.tools.importers import gdal_heights
+    return gdal_heights.read(file, encoding)
 
 
 def _hgt(file: Path, stream: BinaryIO, size_bytes: int) -> Heights:
@@ -58,14 +64,18 @@ def _hgt(file: Path, stream: BinaryIO, size_bytes: int) -> Heights:
     samples = np.empty((side, side), np.int16)
     for row in samples[::-1]:
         row[:] = np.frombuffer(stream.read(2 * side), ">i2")
-    return Heights(samples)
+    named = _HGT_LATITUDE.match(file.name)
+    latitude = int(named[2]) + (0.5 if named[1] in "Nn" else -0.5) if named else 0
+    return Heights(samples, warning=degrees_warning(file, latitude))
 
 
-def _zipped_hgt(file: Path) -> Heights:
+def _zipped_hgt(file: Path) -> Heights | None:
     with VFS() as vfs:
         volume = vfs.mount(file)._volume
         tiles = [each for each in volume.walk(_is_apples) if each.path.lower().endswith(".hgt")]
-        if len(tiles) != 1:
+        if not tiles:
+            return None
+        if len(tiles) > 1:
             raise InvalidInputError(f"{file}: it should hold one .hgt file, and it holds {len(tiles)}")
         with vfs.open(tiles[0].path) as stream:
             return _hgt(file, stream, tiles[0].size_bytes)
@@ -105,7 +115,13 @@ def _roughness(rows: Array) -> float:
     return float(np.abs(np.diff(rows.astype(float))).sum())
 
 
-def _png(file: Path, encoding: Encoding | None) -> Heights:
+def _png(file: Path, encoding: Encoding | None) -> Heights | None:
+    """None for those that need GDAL."""
+    sidecar = file.with_name(f"{file.name}.aux.xml")
+    if disk.exists(file.with_name(f"{file.name}.msk")) or (
+        disk.is_file(sidecar) and _DECLARED.search(sidecar.read_bytes())
+    ):
+        return None
     with file.open("rb") as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         is_deep = stream.read(_PNG_BIT_DEPTH + 1)[_PNG_BIT_DEPTH:] == b"\x10"
@@ -114,31 +130,15 @@ def _png(file: Path, encoding: Encoding | None) -> Heights:
             check_size(file, *image.size)
             if image.mode in ("L", "I;16") and encoding is None:
                 # GDAL declares the nodata value of a grey PNG as its transparent one.
-                return Heights(np.asarray(image)[::-1], image.info.get("transparency"))
+                samples, nodata = np.asarray(image)[::-1], image.info.get("transparency")
+                return Heights(samples, None if nodata is None else samples == nodata)
             if is_deep:  # Pillow would quietly keep only the high byte of each sample.
-                raise InvalidInputError(f"{file}: a 16-bit PNG must be plain grey, with no colour, alpha or --encoding")
-            colours = np.asarray(image.convert("RGBA"))[::-1, :, :3]
+                return None
+            colours = np.asarray(image.convert("RGBA"))[::-1]
         except Image.DecompressionBombError as error:
             raise LimitError(f"{file}: {error}") from None
-        except InvalidInputError:
-            raise
         except (OSError, SyntaxError, ValueError) as error:
             raise InvalidInputError(f"{file}: not a PNG file, or a damaged one: {error}") from None
-    return Heights(_grey(file, colours) if encoding is None else _decoded(colours, encoding))
-
-
-def _grey(file: Path, colours: Array) -> Array:
-    if (colours.max(axis=2) - colours.min(axis=2)).max() > 1:  # Painting programs dither grey by one step.
-        raise InvalidInputError(
-            f"{file}: the picture is coloured, so its heights are ambiguous; "
-            "give --encoding terrarium or --encoding terrain-rgb, or save it as grey"
-        )
-    return colours[:, :, 0]
-
-
-def _decoded(colours: Array, encoding: Encoding) -> Array:
-    metres = np.empty(colours.shape[:2], np.float32)
-    for row, pixels in zip(metres, colours, strict=True):
-        packed = pixels @ np.array([65536.0, 256, 1])
-        row[:] = packed / 256 - 32768 if encoding == "terrarium" else packed / 10 - 10000
-    return metres
+    alpha = colours[:, :, 3]
+    is_void = alpha == 0 if alpha.any() else None  # Some programs leave an alpha that they do not use at zero.
+    return Heights(pictures.heights_of(file, colours[:, :, :3], is_void, encoding), is_void)

@@ -1,4 +1,4 @@
-"""A heightmap as a raster channel, with its south-west corner on sample (0, 0)."""
+"""A heightmap as a raster channel, with its south-west corner on sample (0, 0) or on another."""
 
 import math
 from collections.abc import Callable
@@ -8,14 +8,17 @@ import numpy as np
 from msgspec import Struct
 
 from streamer.errors import InvalidInputError
+from streamer.maps import editor
+from streamer.maps.map import sample_origin
 from streamer.model import checks
 from streamer.model.channels import Raster
-from streamer.model.grid import FIELD_BLOCKS, Array
+from streamer.model.grid import FIELD_BLOCKS, Array, Cell
 from streamer.tools.importers import height_files, voids
 from streamer.tools.importers.destination import Destination, importing
+from streamer.tools.importers.heights import BORDER
+from streamer.tools.importers.pictures import Encoding
 
 _NEW_BLOCK_SAMPLES = 4
-_BORDER = 2  # One sample closes the mesh, and a second gives its last row the same normals as the neighbour's first.
 
 
 class Imported(Struct, frozen=True):
@@ -36,15 +39,24 @@ def import_heightmap(
     spacing: float,
     scale: float | None,
     offset: float | None,
-    encoding: height_files.Encoding | None,
+    encoding: Encoding | None,
     raw: height_files.RawLayout,
     nodata: float | None,
+    at: Cell | None,
     on_progress: Callable[[float], None],
 ) -> Imported:
     spacing = checks.number(spacing, "--spacing", 1e-3, 1e5)
     found = height_files.read(file, encoding, raw)
-    heights, holes = found.samples, voids.find(found.samples, [found.nodata, nodata])
+    heights, holes = found.samples, voids.find(found.samples)
+    if found.is_void is not None:
+        holes |= found.is_void
+    if nodata is not None:
+        holes |= voids.equal_to(heights, nodata)
     warnings = [found.warning] if found.warning else []
+    for option, given, declared in ("--scale", scale, found.scale), ("--offset", offset, found.offset):
+        if given is not None and declared is not None and not math.isclose(given, declared, rel_tol=1e-6):
+            warnings.append(f"{option} {given:g} takes the place of the {declared:g} that {file} declares")
+    scale, offset = found.scale if scale is None else scale, found.offset if offset is None else offset
     if count := int(holes.sum()):
         if count == holes.size:
             raise InvalidInputError(f"{file}: every sample is a void")
@@ -59,9 +71,10 @@ def import_heightmap(
     with importing(world, spacing * _NEW_BLOCK_SAMPLES) as destination:
         raster = _channel(destination, channel, heights, spacing)
         bx0, bz0, bx1, bz1 = destination.editor.extent(channel) or (0, 0, 0, 0)
-        if min(bx0, bz0) < 0 or bx1 > math.ceil(width / raster.samples) or bz1 > math.ceil(depth / raster.samples):
+        is_wider = bx1 > math.ceil(width / raster.samples) or bz1 > math.ceil(depth / raster.samples)
+        if at is None and (is_wider or min(bx0, bz0) < 0):
             warnings.append(f'the channel "{channel}" keeps its earlier ground beyond the edges of this heightmap')
-        _write(destination, raster, heights, on_progress)
+        _write(destination, raster, heights, at, on_progress)
         del heights  # The editor has its own copy, and the commit needs room.
     return Imported(width, depth, dtype, lowest, highest, count, warnings)
 
@@ -73,7 +86,7 @@ def _channel(destination: Destination, name: str, heights: Array, spacing: float
         raise InvalidInputError(f"--spacing {spacing:g} does not divide this world's {block_size:g} m blocks")
     match destination.existing(name):
         case None:
-            destination.editor.add_channel(new := Raster(name, heights.dtype, samples=samples, border=_BORDER))
+            destination.editor.add_channel(new := Raster(name, heights.dtype, samples=samples, border=BORDER))
             return new
         case Raster(bands=1) as existing if existing.dtype == heights.dtype and existing.samples == samples:
             return existing
@@ -83,11 +96,19 @@ def _channel(destination: Destination, name: str, heights: Array, spacing: float
     )
 
 
-def _write(destination: Destination, channel: Raster, heights: Array, on_progress: Callable[[float], None]) -> None:
-    step = FIELD_BLOCKS * channel.samples
-    for sz in range(0, len(heights), step):
-        strip = heights[sz : sz + step]
-        # The last blocks repeat the edge. Left to `fill`, a map of 2ⁿ+1 samples would end in a cliff.
-        whole_blocks = np.pad(strip, [(0, -length % channel.samples) for length in strip.shape], mode="edge")
-        destination.editor.write_samples(channel.name, 0, sz, whole_blocks)
-        on_progress((sz + len(strip)) / len(heights))
+def _write(
+    destination: Destination, channel: Raster, heights: Array, at: Cell | None, on_progress: Callable[[float], None]
+) -> None:
+    samples, (depth, width) = channel.samples, heights.shape
+    sx, sz = sample_origin(channel, *at or (0, 0))
+    sample_origin(channel, sx + width, sz + depth)
+    across, step = (sx % samples, -(sx + width) % samples), FIELD_BLOCKS * samples
+    for start in range(-(sz % step), depth, step):
+        first, end = max(start, 0), min(start + step, depth)
+        strip, margins = heights[first:end], [((sz + first) % samples, -(sz + end) % samples), across]
+        # The outermost blocks repeat the edge. Left to `fill`, a map of 2ⁿ+1 samples would end in a cliff.
+        padded = np.pad(strip, margins, mode="edge")
+        is_own = None if at is None else np.pad(np.ones(strip.shape, bool), margins)  # The rest may be a neighbour's.
+        blocks = np.ones([length // samples for length in padded.shape], bool)
+        editor.write_ground(destination.editor, channel, sx // samples, (sz + first) // samples, padded, blocks, is_own)
+        on_progress(end / depth)

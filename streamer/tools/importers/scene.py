@@ -102,7 +102,8 @@ def _is_reserved(path: str) -> bool:
     path = paths.fold(path)
     folder, _, name = path.rpartition("/")
     is_field = folder == field.FOLDER and bool(field.field_named(name))
-    return is_field or path in (manifest.PATH, journal.PATH) or path.partition("/")[0] in _RESERVED_FOLDERS
+    is_own = path in (manifest.PATH, manifest.CRS_PATH, journal.PATH)
+    return is_field or is_own or path.partition("/")[0] in _RESERVED_FOLDERS
 
 
 def _everything(root: Path, world: Path) -> Iterator[str]:

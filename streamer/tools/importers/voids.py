@@ -1,25 +1,29 @@
 """Filling the holes in measured terrain."""
 
-from collections.abc import Sequence
+import math
 
 import numpy as np
 
 from streamer.model.grid import Array, Mask
 
 _CUSTOMARY = -32768
+_HUGE = np.float32(1e38)
 
 
-def find(heights: Array, declared: Sequence[float | None]) -> Mask:
-    is_float = heights.dtype.kind == "f"
+def find(heights: Array) -> Mask:
+    """Those that need no declaring."""
     voids: Mask = heights == _CUSTOMARY
-    if is_float:
-        voids |= ~np.isfinite(heights)
-    for value in declared:
-        if value is not None and is_float and abs(value) > 1e38:  # The lowest float, rounded in many ways as text.
-            voids |= np.sign(value) * heights > 1e38
-        elif value is not None:
-            voids |= heights == value
+    if heights.dtype.kind == "f":
+        voids |= ~((heights > -_HUGE) & (heights < _HUGE))
     return voids
+
+
+def equal_to(heights: Array, nodata: float | None) -> Mask:
+    if nodata is None:
+        return np.zeros(heights.shape, bool)
+    if heights.dtype.kind == "f" and abs(nodata) > float(_HUGE):  # The lowest float, rounded in many ways as text.
+        return np.asarray(heights > _HUGE if nodata > 0 else heights < -_HUGE)
+    return np.asarray(np.isnan(heights) if math.isnan(nodata) else heights == nodata)
 
 
 def fill(heights: Array, voids: Mask) -> None:
