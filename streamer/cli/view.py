@@ -21,6 +21,7 @@ def view(
         Path | None, typer.Option(help="Save the first view as this PNG file, with no window.")
     ] = None,
     scene: Annotated[str | None, typer.Option(help="A scene inside SOURCE to stream as well.")] = None,
+    lonlat: options.LonLat = None,
     key_file: options.KeyFile = None,
 ) -> None:
     """Fly through a world with the keyboard and mouse."""
@@ -31,10 +32,11 @@ def view(
     settings = opening.Settings(source, scene, encryption_key=options.key_in(key_file))
     with tile_maps.opened(settings) as files:
         index = tile_maps.index_in(files)
-    if index is None:
+    start = options.ground_at(lonlat, source, settings.encryption_key)
+    if index is None or start:
         with extras.needed("panda3d", "Viewing a 3-D world"):
             from streamer.tools.viewer import solid
-        solid.show(settings, screenshot)
+        solid.show(settings, screenshot, start)
     else:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         with extras.needed("pygame", "Viewing a tile map"):

@@ -16,6 +16,7 @@ from streamer.tools.viewer.pilot import Pilot
 from streamer.tools.viewer.tally import Tally
 from tests import servers
 from tests.engines.gltf_models import RED, box, glb
+from tests.importers.rasters import save
 from tests.worlds import KEY, node, scene_of, write_files
 
 FAR_M = 20_000
@@ -114,3 +115,13 @@ def test_the_pilot_flies_where_the_mouse_turns_the_camera():
     held |= {"w", "shift"}
     pilot.fly(0.5)
     assert tuple(base.camera.get_pos()) == pytest.approx((20, 0, 0), abs=1e-4)
+
+
+def test_it_starts_at_a_place_on_earth_and_drapes_the_imagery_there(command, tmp_path):
+    save("ground.tif", np.full((48, 12), 500, "i2"), "EPSG:4326", (9, 47.024), (0.0005, 0.0005))
+    scarlet = np.broadcast_to(np.array([230, 20, 20], "u1")[:, None, None], (3, 16, 12))
+    save("picture.tif", scarlet, "EPSG:4326", (9, 47.008), (0.0005, 0.0005))
+    command("import", "geo", "ground.tif", "w", "--spacing", 1)
+    command("import", "geo", "picture.tif", "w", "--channel", "photo", "--spacing", 8)
+    green, red, _ = photograph(tmp_path, tmp_path / "w", "--lonlat", "9.003,47.002")
+    assert red > 0.2 and green < 0.02

@@ -14,6 +14,7 @@ from streamer.engines.panda3d import meshes
 from streamer.engines.panda3d.terrain import Colours
 from streamer.model.grid import Array
 from streamer.tools.island import landscape, models
+from streamer.tools.viewer.imagery import Drape
 from streamer.tools.viewer.survey import Site
 
 HAZE = (0.78, 0.87, 0.95)
@@ -24,10 +25,12 @@ _SHORE = {-0.12: (0.02, 0.16, 0.36), -0.03: (0.3, 0.72, 0.7), 0: (0.88, 0.84, 0.
 _SNOWY_RELIEF_M = 100
 
 
-def chunk_decoders(site: Site) -> dict[str, Callable[[streamer.Chunk], object]]:
+def chunk_decoders(site: Site, drape: Drape | None) -> dict[str, Callable[[streamer.Chunk], object]]:
     decoders: dict[str, Callable[[streamer.Chunk], object]] = {}
     if site.ground:
-        decoders[site.ground] = _surface(_ground_colours(site), site.squash)
+        colours = _ground_colours(site)
+        decode = _surface(drape.under(colours) if drape else colours, site.squash)
+        decoders[site.ground] = drape.over(decode) if drape else decode
     if site.water:
         decoders[site.water] = _surface(_SEA, site.squash)
     for name in site.forests:
@@ -92,7 +95,7 @@ def marker() -> core.NodePath:
     return meshes.mesh("marker", _vertices([models.Part(_MARKER, (0, 0, 0), 1.5, (0, 0), (0.5, 0.5))]))
 
 
-def _surface(colours: Colours | ArrayLike, squash: float) -> Callable[[streamer.Chunk], object]:
+def _surface(colours: Colours | ArrayLike, squash: float) -> Callable[[streamer.Chunk], panda3d.Model]:
     decode = panda3d.terrain_decoder(colours, written_only=True)
     return decode if squash == 1 else lambda chunk: decode(replace(chunk, padded=chunk.padded * squash))
 

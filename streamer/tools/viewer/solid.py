@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from direct.showbase.ShowBase import ShowBase
@@ -18,6 +18,7 @@ from streamer.engines import panda3d
 from streamer.errors import StreamerError, os_errors
 from streamer.runtime import opening
 from streamer.tools.viewer import scenery
+from streamer.tools.viewer.imagery import Drape
 from streamer.tools.viewer.overlay import Overlay
 from streamer.tools.viewer.pilot import Pilot
 from streamer.tools.viewer.survey import Site, survey
@@ -38,14 +39,19 @@ _NO_WINDOW = "there is no display with OpenGL to open a window on; --screenshot 
 _FRAME_S, _REFRESH_S, _LONGEST_STEP_S = 1 / 60, 0.25, 0.25
 
 
-def show(settings: opening.Settings, screenshot: Path | None) -> None:
+def show(settings: opening.Settings, screenshot: Path | None, start: tuple[float, float] | None) -> None:
     if not screenshot and not _may_have_display():
         raise StreamerError(_NO_WINDOW)
-    site = survey(settings)
-    decoders = scenery.chunk_decoders(site)
-    settings = replace(settings, chunk_decoders=decoders, asset_decoders=panda3d.asset_decoders())
-    with _engine(is_offscreen=bool(screenshot)) as base, opening.start(settings) as world:
-        viewer = _Viewer(base, world, site, [*decoders, *site.scenes])
+    site = survey(settings, start)
+    with ExitStack() as cleanup:
+        drape = None
+        if site.ground and site.imagery:
+            opened = cleanup.enter_context(streamer.open_map(settings.source, encryption_key=settings.encryption_key))
+            drape = Drape(opened, site.imagery, *site.target[:2])
+        decoders = scenery.chunk_decoders(site, drape)
+        settings = replace(settings, chunk_decoders=decoders, asset_decoders=panda3d.asset_decoders())
+        base = cleanup.enter_context(_engine(is_offscreen=bool(screenshot)))
+        viewer = _Viewer(base, cleanup.enter_context(opening.start(settings)), site, [*decoders, *site.scenes])
         if screenshot:
             viewer.photograph(screenshot)
         else:

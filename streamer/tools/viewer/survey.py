@@ -19,6 +19,7 @@ from streamer.sources.reader import open_reader
 from streamer.sources.requests import Listing
 from streamer.tools import outline
 from streamer.tools.island.landscape import PLANT
+from streamer.tools.viewer import imagery
 
 _MOST_CHUNKS_OUT, _MOST_SAMPLES_OUT = 20, 560  # How far the terrain is drawn.
 _SCENE_RADIUS_M, _GROUP_M = 512, 64
@@ -30,6 +31,7 @@ class Site(Struct, frozen=True, kw_only=True):
 
     ground: str | None = None
     water: str | None
+    imagery: streamer.Raster | None
     scenes: list[str]
     forests: list[str]
     """Channels of the demo's plants. What other records mean, only their game knows."""
@@ -43,11 +45,14 @@ class Site(Struct, frozen=True, kw_only=True):
     has_models: bool
 
 
-def survey(settings: opening.Settings) -> Site:
+def survey(settings: opening.Settings, start: tuple[float, float] | None) -> Site:
+    """`start` is the place to look at. Without it, it finds one."""
     overview = outline.outline(settings)
     ground = overview.ground if overview.ground and overview.ground.bands == 1 else None
     places = _node_places(settings)
-    x, z = _busiest(places) if places.size else _most_central(overview.places)
+    if start:
+        places = places[:, np.hypot(places[0] - start[0], places[1] - start[1]) < _GROUP_M]
+    x, z = start or (_busiest(places) if places.size else _most_central(overview.places))
     with opening.start(replace(settings, asset_decoders=panda3d.asset_decoders())) as world:
         channels = world.channels.values()
         scenes = [each.name for each in channels if isinstance(each, streamer.Scene)]
@@ -60,6 +65,7 @@ def survey(settings: opening.Settings) -> Site:
             scenes=scenes,
             forests=forests,
             water=water,
+            imagery=imagery.channel_in(world),
             heights=(low[2], high[2]),
             radius_m=max(_SCENE_RADIUS_M, 4 * size_m),
             eye=_point(target + np.array([0.45, -0.9, 0.45]) * size_m),
