@@ -8,7 +8,20 @@ from pathlib import Path
 
 from bench import report
 
-NAMES = ["flights", "reads", "windows", "scale", "web", "packs", "editing", "reload", "importing", "panda"]
+NAMES = [
+    "flights",
+    "reads",
+    "windows",
+    "scale",
+    "players",
+    "saves",
+    "web",
+    "packs",
+    "editing",
+    "reload",
+    "importing",
+    "panda",
+]
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"there is no benchmark {unknown.pop()!r}; there are {', '.join(NAMES)}")

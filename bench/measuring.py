@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 SHARED = Path(__file__).parents[2] / "shared"
 _SRTM = SHARED / "data/heightmaps/N44W072.hgt"
@@ -65,6 +66,16 @@ def terrain(side: int) -> np.ndarray:
         heights = cbook.get_sample_data("jacksboro_fault_dem.npz")["elevation"]
     mirrored = np.pad(heights, [(0, max(0, side - length)) for length in heights.shape], mode="symmetric")
     return np.ascontiguousarray(mirrored[:side, :side], np.int16)
+
+
+def family_seconds() -> float:
+    """The processor time of this process and its living children."""
+    return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children(recursive=True))
+
+
+def family_bytes() -> int:
+    """The resident memory of the same. Libraries that they share count in each."""
+    return sum(each.memory_info().rss for each in (psutil.Process(), *psutil.Process().children(recursive=True)))
 
 
 def peak_bytes_of(arguments: Sequence[object]) -> int:

@@ -1,10 +1,7 @@
-"""Whether costs stay level in a larger world, on a longer flight, and with more windows."""
+"""Whether costs stay level in a larger world, and on a longer flight."""
 
 import gc
-import math
-import random
 import sys
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -34,10 +31,6 @@ def run(scratch: Path) -> Iterator[Row]:
         "A flight of 30 km in 16 MiB, process memory", "3 km", (packs[LARGE_M], 30_000), (packs[LARGE_M], 3000)
     )
 
-    cost = {count: _serve(packs[LARGE_M], count) / count for count in (50, 500)}
-    beside = f"50 windows: {duration(cost[50])}"
-    yield Row("A server with 500 moving windows, each per tick", duration(cost[500]), beside, cost[500] / cost[50], 1.5)
-
     with streamer.open(packs[LARGE_M]) as world:
         idle = race({"": gc.collect}, 5)[""]
         world.add_window(streamer.Circle(LARGE_M / 2, LARGE_M / 2, 1600), channels=["objects"])
@@ -61,24 +54,6 @@ def fly(pack: Path, metres: float) -> None:
 def _memory(measure: str, other: str, *flights: tuple[Path, int]) -> Row:
     ours, beside = (peak_bytes_of(["-m", "bench.scale", *flight]) for flight in flights)
     return Row(measure, f"{ours / 1e6:.0f} MB", f"{other}: {beside / 1e6:.0f} MB", ours / beside, 1.15)
-
-
-def _serve(pack: Path, count: int, ticks: int = 100) -> float:
-    """The processor time of all threads for one tick, in which each player goes half a metre and all is settled."""
-    rng = random.Random(0)
-    players = [
-        (rng.uniform(200, LARGE_M - 200), rng.uniform(200, LARGE_M - 200), rng.uniform(0, 7)) for _ in range(count)
-    ]
-    with streamer.open(pack) as world:
-        views = [world.add_window(streamer.Circle(x, z, 64)) for x, z, _ in players]
-        list(world.poll_until_settled())
-        started = time.process_time()
-        for tick in range(1, ticks + 1):
-            for view, (x, z, heading) in zip(views, players, strict=True):
-                view.move_to(x + tick / 2 * math.cos(heading), z + tick / 2 * math.sin(heading))
-            list(world.poll_until_settled())
-        assert all(view.ready and not view.failures for view in views)
-        return (time.process_time() - started) / ticks
 
 
 if __name__ == "__main__":
