@@ -1,7 +1,5 @@
 """`streamer build` and `streamer verify`."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +9,7 @@ from streamer.cli import options
 from streamer.errors import CorruptDataError
 from streamer.maps.build import build_pack
 from streamer.maps.verify import verify_source
-from streamer.tools import terminal
+from streamer.tools import all_cores, terminal
 
 
 def build(
@@ -21,9 +19,8 @@ def build(
     levels: Annotated[bool, typer.Option(help="Store levels of detail. Without them, games work them out.")] = True,
 ) -> None:
     """Make the release form of a world: one pack, encrypted if a key is given. Only what has changed is redone."""
-    # Only compression and numpy run side by side, so more threads than these would wait for the GIL.
-    with terminal.progress("Building") as report, ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as threads:
-        warnings = build_pack(world, pack, options.key_in(key_file), threads, levels, report)
+    with terminal.progress("Building") as report, all_cores.executor() as executor:
+        warnings = build_pack(world, pack, options.key_in(key_file), executor, levels, report)
     for warning in warnings:
         terminal.warn(warning)
     terminal.say(f"Built {pack}: {terminal.size(pack.stat().st_size)}.")

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 from streamer.errors import CorruptDataError, LockedError, NotFoundError
 from streamer.files.packs import writer
@@ -22,7 +23,7 @@ from streamer.maps.editor import editable_folder
 from streamer.maps.field_reader import Headers, same_headers
 from streamer.maps.field_store import FieldStore, LocatedFields
 from streamer.maps.map_plan import MapPlan
-from streamer.maps.map_writer import MapWriter
+from streamer.maps.map_writer import MapWriter, Progress
 from streamer.maps.outcomes import checked
 from streamer.maps.scene_builder import BuiltScene, build_scene
 from streamer.model import paths
@@ -60,44 +61,65 @@ def build_pack(
 ) -> list[str]:
     """Returns the warnings."""
     target, location, key = disk.location_of(output), editable_folder(folder), checked_key(key)
-    with ExitStack() as cleanup, ExitStack() as until_written:
+    warnings = sparse_checkout.check(location)
+    # The commit comes last: it needs the memory that the rest has used, and on Windows the earlier build closed.
+    with ExitStack() as committing, ExitStack() as cleanup:
         files = Files(mounts.mounted(location, cleanup, key))
-        own = MountFiles(files, files.mounts()[0])
-        warnings = sparse_checkout.check(location)
+        _Source(files, target, key, cleanup, warnings, on_progress).write(
+            committing.enter_context(writer.replacing(target, key, built.GENERATION)), executor, has_levels
+        )
+    return warnings
+
+
+class _Source:
+    """A world, read as far as is needed to tell of any mistake in it before the long work begins."""
+
+    def __init__(
+        self,
+        files: Files,
+        target: Path,
+        key: bytes | None,
+        cleanup: ExitStack,
+        warnings: list[str],
+        on_progress: Callable[[float, str], None],
+    ) -> None:
+        self._own = own = MountFiles(files, files.mounts()[0])
+        self._on_progress = on_progress
         others = build_inputs.listed(own.volume, target)
-        store = LocatedFields(own)
-        world, headers = store.manifest(), store.committed_headers(None)
+        self._store = LocatedFields(own)
+        world, self._headers = self._store.manifest(), self._store.committed_headers(None)
         assert world is not None
-        with _unedited(store, headers):
-            plan = _plan(store, world, headers)
-        earlier = until_written.enter_context(earlier_build.opened(target, key))  # Windows needs it closed by then.
-        # The scenes come before the map, so that a mistake in one is told at once.
+        self._world = world
+        with _unedited(self._store, self._headers):
+            self._plan = _plan(self._store, world, self._headers)
+        self._earlier = cleanup.enter_context(earlier_build.opened(target, key))
         listed = {paths.fold(each.path): each.path for each in world.channels.values() if isinstance(each, Scene)}
-        scenes = []
+        self._scenes = []
         for path in listed.values():
             on_progress(0, path)
-            scenes.append(build_scene(files, path, world.block_size, earlier, warnings))
-        loose = _loose_files(files, own, scenes, others, key, warnings)
+            self._scenes.append(build_scene(files, path, world.block_size, self._earlier, warnings))
+        self._loose = _loose_files(files, own, self._scenes, others, key, warnings)
 
-        pack = cleanup.enter_context(writer.replacing(target, key, built.GENERATION))
-        pack.write(manifest.PATH, manifest.encode(world))
-        map_writer = MapWriter(plan, pack, earlier, executor)
-        with _unedited(store, headers), closing(map_writer.fields(store, world, checked(headers))) as shares:
-            for share in shares:
-                on_progress(0.1 + 0.55 * share, "the map")
-        for path, packed in (entry for scene in scenes for entry in scene.entries):
+    def write(self, pack: writer.PackWriter, executor: Executor | None, has_levels: bool) -> None:
+        plan, map_writer = self._plan, MapWriter(self._plan, pack, self._earlier, executor)
+        pack.write(manifest.PATH, manifest.encode(self._world))
+        with _unedited(self._store, self._headers):
+            self._follow(map_writer.fields(self._store, self._world, checked(self._headers)), 0.1, 0.55, "the map")
+        for path, packed in (entry for scene in self._scenes for entry in scene.entries):
             pack.write_packed(path, packed)
-        for number, path in enumerate(loose, 1):
-            packing.add(pack, own.volume, path, earlier.segment)
-            on_progress(0.65 + 0.15 * number / len(loose), path)
+        for number, path in enumerate(self._loose, 1):
+            packing.add(pack, self._own.volume, path, self._earlier.segment)
+            self._on_progress(0.65 + 0.15 * number / len(self._loose), path)
         nodes = {each: list(plan.nodes(each)) for each in plan.channels} if has_levels and plan.fields else {}
-        inputs = built.Inputs(earlier_build.BUILDER, plan.ids(nodes), [scene.inputs for scene in scenes])
+        inputs = built.Inputs(earlier_build.BUILDER, plan.ids(nodes), [scene.inputs for scene in self._scenes])
         pack.write(built.INPUTS_PATH, built.encode_inputs(inputs))
         if nodes:
-            with closing(map_writer.levels(nodes)) as shares:
-                for share in shares:
-                    on_progress(0.8 + 0.2 * share, "the levels")
-    return warnings
+            self._follow(map_writer.levels(nodes), 0.8, 0.2, "the levels")
+
+    def _follow(self, work: Progress, start: float, weight: float, note: str) -> None:
+        with closing(work):
+            for share in work:
+                self._on_progress(start + weight * share, note)
 
 
 def _loose_files(

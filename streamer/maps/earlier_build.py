@@ -23,6 +23,8 @@ from streamer.maps.field_builder import Entries
 BUILDER = f"1, zstd {zstandard.ZSTD_VERSION}"
 """Raise the number with any change to the bytes that a build makes of the same input."""
 
+_CACHED_LEAVES = 32  # It is read a region at a time, and a region is about one leaf.
+
 
 class EarlierBuild:
     def __init__(self, reader: PackReader | None = None) -> None:
@@ -70,7 +72,7 @@ def opened(location: Path, key: bytes | None) -> Iterator[EarlierBuild]:
     earlier, file = EarlierBuild(), None
     with suppress(StreamerError):
         if disk.is_file(location):
-            reader = PackReader(file := disk.File.open(location), key)
+            reader = PackReader(file := disk.File.open(location), key, cached_leaves=_CACHED_LEAVES)
             found = EarlierBuild(reader)
             if reader.snapshot().header.generation == built.GENERATION and found.inputs.builder == BUILDER:
                 earlier = found

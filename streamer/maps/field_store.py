@@ -4,6 +4,7 @@ A reader takes the headers of the fields that it needs, then the journal, then t
 they held at the moment of the journal, and with the journal's previous headers laid over them they are one commit.
 """
 
+import os
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -31,7 +32,7 @@ class FieldStore(FieldReader, MountStore):
         self.files = files
         self._committed: dict[Cell, bytes | StreamerError | None] = {}
         self._listed: tuple[list[str], list[Cell]] = [], []
-        self._versions = FieldVersions(self)
+        self._versions = FieldVersions(files)
 
     def has_map(self) -> bool:
         return self.files.has_folder(field.FOLDER)
@@ -66,7 +67,7 @@ class FieldStore(FieldReader, MountStore):
         return fields
 
     def versions(self, channel: Stored, fields: Sequence[Cell]) -> Outcomes[Version]:
-        return self._versions.of(channel.name, fields)
+        return self._versions.of(self, channel.name, fields)
 
     def committed_headers(self, fields: Sequence[Cell] | None) -> Headers:
         known = [self._committed.get(cell, _UNKNOWN) for cell in fields or ()]
@@ -120,15 +121,18 @@ class LocatedFields(FieldStore):
 
     def __init__(self, files: MountFiles) -> None:
         super().__init__(files)
-        self._locations: dict[Cell, str] = {}
+        self._locations: dict[Cell, str | None] = {}
+        """None for the usual spelling, which saves a continent some megabytes."""
 
     def location(self, cell: Cell) -> str:
-        return self._locations[cell]
+        return self._locations.get(cell) or f"{self.files.name}{os.sep}{field.path_of(cell).replace('/', os.sep)}"
 
     def _find(self, cell: Cell) -> Blob | None:
-        if cell not in self._locations and (entry := self.files.find(field.path_of(cell))) is not None:
-            self._locations[cell] = entry.location
+        if cell not in self._locations:
+            if (entry := self.files.find(field.path_of(cell))) is None:
+                return None
+            self._locations[cell] = None if entry.location == self.location(cell) else entry.location
         try:
-            return disk.File.open(self._locations[cell]) if cell in self._locations else None
+            return disk.File.open(self.location(cell))
         except NotFoundError:
             return None

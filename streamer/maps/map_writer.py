@@ -40,7 +40,7 @@ class MapWriter:
         self._earlier = earlier
         self._executor = executor
         self._checksum = 0
-        self._layers = functools.lru_cache(64)(self._decode_head)  # Most heads are alike.
+        self._layers = functools.lru_cache(64)(functools.partial(_layers_in, plan.channels))  # Most heads are alike.
 
     def fields(self, store: LocatedFields, world: manifest.Manifest, headers: Mapping[Cell, bytes]) -> Progress:
         encoded, done = manifest.encode(world), 0
@@ -121,10 +121,6 @@ class MapWriter:
         tiles = self._earlier.entries(tile_path(name, at) for name, layer in layers for at in layer.tiles_in_order)
         return head + tiles if tiles else None
 
-    def _decode_head(self, head: Packed) -> dict[str, Layer]:
-        stored = built.decode_head(segments.plain(head), "a head that was built")
-        return {each.name: Layer(each, stored[each.name]) for each in self._plan.channels if each.name in stored}
-
     def _written(self, path: str) -> Packed | None:
         record = self._pack.find(path)
         return self._pack.reader.packed(record) if record else None
@@ -133,6 +129,11 @@ class MapWriter:
         for path, packed in entries:
             self._pack.write_packed(path, packed)
             self._checksum = levels.checksum_with(self._checksum, path, packed.content_id)
+
+
+def _layers_in(channels: list[Stored], head: Packed) -> dict[str, Layer]:
+    stored = built.decode_head(segments.plain(head), "a head that was built")
+    return {each.name: Layer(each, stored[each.name]) for each in channels if each.name in stored}
 
 
 def _in_order(

@@ -56,7 +56,10 @@ class _PerThread(threading.local):
 class PackReader:
     """Safe across threads. Paths given to it are already clean."""
 
-    def __init__(self, blob: Blob, key: bytes | None, distant: Distant | None = None) -> None:
+    def __init__(
+        self, blob: Blob, key: bytes | None, distant: Distant | None = None, cached_leaves: int = _CACHED_LEAVES
+    ) -> None:
+        self._cached_leaves = cached_leaves
         self.name = blob.name
         self._distant = distant
         self.blob = blob
@@ -119,7 +122,7 @@ class PackReader:
     def leaf(self, extent: Extent) -> Leaf:
         leaf = self._leaves.get(extent.digest)
         if leaf is None:
-            if len(self._leaves) >= _CACHED_LEAVES:
+            if len(self._leaves) >= self._cached_leaves:
                 self._leaves = {}
             leaf = self._leaves[extent.digest] = Leaf(self._index_piece(extent, b"leaf"), self._index_name)
         return leaf

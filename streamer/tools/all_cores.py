@@ -1,0 +1,64 @@
+"""An executor for a command whose work may take a moment or an hour."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from streamer.errors import StreamerError
+
+_T = TypeVar("_T")
+_ALONE_S = 0.5  # About what a process takes to start.
+_MOST = 16  # One process writes the results, and more would wait for it.
+
+
+class _LatePool(Executor):
+    """Jobs run in the caller until they have shown that processes are worth starting, and until one has started."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._spent_s = count, 0.0
+        self._pool: ProcessPoolExecutor | None = None
+        self._starts: list[Future[int]] = []
+
+    def submit(self, work: Callable[..., _T], /, *arguments: Any, **keywords: Any) -> Future[_T]:
+        if self._pool is None and self._spent_s >= _ALONE_S and self._count > 1:
+            self._pool = ProcessPoolExecutor(self._count, multiprocessing.get_context("spawn"), follow_parent)
+            self._starts = [self._pool.submit(os.getpid) for _ in range(self._count)]
+        if self._pool is not None and self._starts[0].done():
+            return self._pool.submit(work, *arguments, **keywords)
+        done, started = Future[_T](), time.process_time()
+        done.set_result(work(*arguments, **keywords))
+        self._spent_s += time.process_time() - started
+        return done
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(wait, cancel_futures=cancel_futures)
+
+
+@contextmanager
+def executor() -> Iterator[Executor]:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        with _LatePool(min(count, _MOST)) as pool:
+            yield pool
+    except BrokenExecutor:
+        raise StreamerError("a worker process was lost; it may have run out of memory") from None
+
+
+def follow_parent() -> None:
+    """In a worker: Ctrl-C is for the parent to handle, and if that is killed, the worker ends too."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def end_with_parent() -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
