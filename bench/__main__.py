@@ -20,6 +20,8 @@ NAMES = [
     "editing",
     "reload",
     "importing",
+    "geo",
+    "continent",
     "panda",
 ]
 

@@ -141,8 +141,8 @@ class EditedStore(Store):
         for cell in grid.cells_under(bx, bz, width, depth, channel.chunk_blocks):
             in_chunk, in_data = grid.overlap(cell, channel.chunk_blocks, bx, bz, width, depth)
             if (wanted := blocks[in_data]).any():
-                edit = self._edit(channel, cell)
-                grid.split_squares(edit.square, channel.samples)[in_chunk][wanted] = squares[in_data][wanted]
+                edit, chosen = self._edit(channel, cell), ... if wanted.all() else wanted
+                grid.split_squares(edit.square, channel.samples)[in_chunk][chosen] = squares[in_data][chosen]
                 if edit.borrowed is not None:
                     grid.split_squares(edit.borrowed, channel.samples)[in_chunk][wanted] = False
                 edit.touched[in_chunk] |= wanted

@@ -76,7 +76,7 @@ def test_tiles_give_the_same_ground_as_one_file_of_them_all(command, overlap):
         command("import", "geo", name, f"{name}.world", "--spacing", 37)
     difference = np.abs(everything("whole.tif.world") - everything("tiles.world"))
     # Neighbouring pixels differ by a thousand metres here, so that a hundredth of a pixel shows.
-    assert difference[8:-8, 8:-8].max() < 30 and np.median(difference) < 0.01
+    assert difference[8:-8, 8:-8].max() < 20 and np.median(difference) < 0.01
 
 
 @pytest.mark.parametrize("order", ["ab", "ba"])

@@ -128,8 +128,7 @@ def blended(placements: Sequence[Placement], grid: Grid, bands: int) -> Mosaic:
 
 def _interpolated(placements: Sequence[Placement], grid: Grid, bands: int) -> Mosaic:
     mosaic = Mosaic.empty(bands, grid.depth, grid.width)
-    flat = mosaic.values.reshape(bands, -1)
-    totals, (weights, heaviest) = np.zeros(flat.shape, np.float32), np.zeros((2, flat.shape[1]), np.float32)
+    seams = _Seams(mosaic)
     for placement in placements:
         for patch in _patches(placement, grid, mosaic.is_sure):
             into, pixels = mosaic[patch.part], _metres(placement, patch)
@@ -137,21 +136,40 @@ def _interpolated(placements: Sequence[Placement], grid: Grid, bands: int) -> Mo
             is_new = patch.is_within(0) & ~np.isnan(values[0]) & ~into.is_sure
             np.copyto(into.values, values, where=is_new)
             np.logical_or(into.is_sure, is_new, into.is_sure)
-            np.logical_or(into.is_reached, patch.is_within(0.5 + _SLACK), into.is_reached)
-            if into.is_sure.all() or patch.is_void.all():
-                continue
-            rows, columns = rim = np.nonzero(patch.is_within(1) & ~into.is_sure)
-            total, weight = _partial(pixels, patch.u[rim], patch.v[rim])
-            at = (rows + patch.part[0].start) * grid.width + columns + patch.part[1].start
-            totals[:, at] += total
-            weights[at] += weight
-            # Until the weights come to one: the file's own slope, carried past its edge. A later import may keep that.
-            guess = np.where(np.isnan(past := values[:, rows, columns]), total / np.maximum(weight, _SLACK), past)
-            is_best = weight > np.maximum(heaviest[at], _SLACK)
-            flat[:, at[is_best]], heaviest[at[is_best]] = guess[:, is_best], weight[is_best]
-            whole = at[np.abs(weights[at] - 1) <= _SLACK]
-            flat[:, whole], mosaic.is_sure.flat[whole] = totals[:, whole] / weights[whole], True
+            np.logical_or(into.is_reached, is_new if is_new.all() else patch.is_within(0.5 + _SLACK), into.is_reached)
+            if not (into.is_sure.all() or patch.is_void.all()):
+                rows, columns = rim = np.nonzero(patch.is_within(1) & ~into.is_sure)
+                points = (rows + patch.part[0].start) * grid.width + columns + patch.part[1].start
+                seams.add(points, *_corners(pixels, patch.u[rim], patch.v[rim]), values[:, rows, columns])
     return mosaic
+
+
+class _Seams:
+    """The points of a mosaic for which no one file has all four pixels."""
+
+    def __init__(self, mosaic: Mosaic) -> None:
+        self._values, self._is_sure = mosaic.values.reshape(len(mosaic.values), -1), mosaic.is_sure.reshape(-1)
+        self._totals = np.zeros(self._values.shape, np.float32)
+        self._weights, self._heaviest = np.zeros((2, len(self._is_sure)), np.float32)
+        self._is_counted = np.zeros((4, len(self._is_sure)), bool)
+
+    def add(self, points: Array, corners: Array, weights: Array, extrapolated: Array) -> None:
+        """What one file has. Until the weights come to one, the file with the most of them makes a guess.
+
+        Past an edge it carries its slope on, since that is the seam if the next tile comes in a later import.
+        """
+        weight = weights.sum(axis=0)
+        means = (corners * weights).sum(axis=1) / np.maximum(weight, _SLACK)
+        is_best = weight > np.maximum(self._heaviest[points], _SLACK)
+        self._values[:, points[is_best]] = np.where(np.isnan(extrapolated), means, extrapolated)[:, is_best]
+        self._heaviest[points[is_best]] = weight[is_best]
+
+        fresh = np.where(self._is_counted[:, points], 0, weights)  # Tiles may share a row of pixels.
+        self._is_counted[:, points] |= fresh > 0
+        self._totals[:, points] += (corners * fresh).sum(axis=1)
+        self._weights[points] += fresh.sum(axis=0)
+        whole = points[self._weights[points] >= 1 - _SLACK]
+        self._values[:, whole], self._is_sure[whole] = self._totals[:, whole] / self._weights[whole], True
 
 
 def _metres(placement: Placement, patch: _Patch) -> Array:
@@ -183,8 +201,8 @@ def _bilinear(pixels: Array, u: Array, v: Array) -> Array:
     return values
 
 
-def _partial(pixels: Array, u: Array, v: Array) -> tuple[Array, Array]:
-    """The weighted sum of those of each point's four pixels that are there, and their weight."""
+def _corners(pixels: Array, u: Array, v: Array) -> tuple[Array, Array]:
+    """The four pixels around each point, as [band, corner, point], and their weights. Both are 0 for absent ones."""
     _, depth, width = pixels.shape
     left, top = np.floor(u), np.floor(v)
     columns, rows = (
@@ -194,7 +212,7 @@ def _partial(pixels: Array, u: Array, v: Array) -> tuple[Array, Array]:
     corners = pixels[:, rows.clip(0, depth - 1), columns.clip(0, width - 1)]
     is_there = (columns >= 0) & (columns < width) & (rows >= 0) & (rows < depth) & ~np.isnan(corners[0])
     weights = np.array(interpolation.weights(u - left, v - top, "linear")) * is_there
-    return (np.where(is_there, corners, 0) * weights).sum(axis=1), weights.sum(axis=0)
+    return np.where(is_there, corners, 0), weights
 
 
 def _patches(placement: Placement, grid: Grid, is_done: Mask) -> Iterator[_Patch]:

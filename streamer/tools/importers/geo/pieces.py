@@ -67,7 +67,7 @@ def cache_bytes(placements: Sequence[Placement], spacing: float) -> int:
     """A file that is stored in whole rows would be decoded again for each piece along them, unless they are kept."""
     rows_m = (layout.PIECE_SAMPLES + 2 * HALO) * spacing * 1.5
     most = max(each.source.row_bytes * min(rows_m / each.pixel_m, each.source.height) for each in placements)
-    return min(gdal.CACHE_BYTES + int(most), _MOST_CACHE_BYTES)
+    return min(max(gdal.CACHE_BYTES, int(most)), _MOST_CACHE_BYTES)
 
 
 def jobs(plan: Plan, placements: Sequence[Placement]) -> list[Job]:
