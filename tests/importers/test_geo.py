@@ -180,7 +180,19 @@ def test_the_sea_around_the_ground_stays_unwritten_and_a_notch_in_its_edge_is_fi
     heights = np.full((200, 200), 50, "i2")
     heights[:, 120:] = heights[:40, 30:70] = -32768
     found, _ = in_utm(command, heights, west=160, north=96)
-    assert (found[:, :120] == 50).all() and (found[:, 120:] == 0).all()
+    assert (found[:, :120] == 50).all() and (found[:, 128:] == 0).all()
+
+
+@pytest.mark.parametrize("spacing", [41, 200])
+def test_the_ground_is_whole_up_to_the_last_pixel_and_noise_there_makes_no_spike(command, spacing):
+    heights = np.full((200, 200), 500, "i2")
+    heights[0] = 480
+    command("import", "geo", save("a.tif", heights, corner=(200_000, 5_200_000)), "w", "--spacing", spacing)
+    along, ends = np.linspace(15, 5985, 500), np.repeat([[15], [5985]], 500, axis=1)
+    east, south = np.hstack([[along, end] for end in ends] + [[end, along] for end in ends])
+    with streamer.open_map("w") as opened:
+        found = opened.sample("height", *opened.to_ground(*lonlat_of(UTM, 200_000 + east, 5_200_000 - south)))
+    assert found.min() >= 480 and found.max() <= 500
 
 
 def test_a_much_finer_file_is_averaged_and_not_aliased(command):
@@ -254,13 +266,13 @@ def test_a_place_reaches_folders_packs_and_games(command, tmp_path):
     assert json.loads((tmp_path / "w/world.json").read_bytes()).keys() == {"format", "block_size", "channels"}
 
 
-def test_a_world_with_no_place_says_so(command, town):
+def test_a_world_with_no_place_says_so(command, town_pack):
     for opener in streamer.open_map, streamer.open:
-        with opener(town) as opened:
+        with opener(town_pack) as opened:
             assert opened.crs is None
             with pytest.raises(streamer.InvalidInputError, match="no place on Earth"):
                 opened.to_lonlat(0, 0)
-    assert "no place on Earth" in command("fly", town, "--lonlat", "9,47", fails=True)
+    assert "no place on Earth" in command("fly", town_pack, "--lonlat", "9,47", fails=True)
 
 
 def test_a_flight_starts_at_a_longitude_and_latitude(command, monkeypatch):

@@ -140,7 +140,8 @@ def _interpolated(placements: Sequence[Placement], grid: Grid, bands: int) -> Mo
             if not (into.is_sure.all() or patch.is_void.all()):
                 rows, columns = rim = np.nonzero(patch.is_within(1) & ~into.is_sure)
                 points = (rows + patch.part[0].start) * grid.width + columns + patch.part[1].start
-                seams.add(points, *_corners(pixels, patch.u[rim], patch.v[rim]), values[:, rows, columns])
+                u, v = patch.u[rim], patch.v[rim]
+                seams.add(points, *_corners(pixels, u, v), _extrapolated(pixels, u, v))
     return mosaic
 
 
@@ -201,6 +202,17 @@ def _bilinear(pixels: Array, u: Array, v: Array) -> Array:
     return values
 
 
+def _extrapolated(pixels: Array, u: Array, v: Array) -> Array:
+    """Past an edge, by the gentler of the last two slopes, and level if they disagree: noise must not make a spike."""
+    _, depth, width = pixels.shape
+    edge_u, edge_v = u.clip(0, width - 1), v.clip(0, depth - 1)
+    back_u, back_v = 2 * np.sign(u - edge_u), 2 * np.sign(v - edge_v)
+    edge = _bilinear(pixels, edge_u, edge_v)
+    last = _bilinear(pixels, u, v) - edge
+    before = _bilinear(pixels, u - back_u, v - back_v) - _bilinear(pixels, edge_u - back_u, edge_v - back_v)
+    return np.asarray(edge + last.clip(np.minimum(before, 0), np.maximum(before, 0)))
+
+
 def _corners(pixels: Array, u: Array, v: Array) -> tuple[Array, Array]:
     """The four pixels around each point, as [band, corner, point], and their weights. Both are 0 for absent ones."""
     _, depth, width = pixels.shape
@@ -232,8 +244,8 @@ def _patches(placement: Placement, grid: Grid, is_done: Mask) -> Iterator[_Patch
         spots = spots if stride > 1 else spots[:, ((spots > -1) & (spots < size[:, None])).all(axis=0)]
         if not spots.size or (spots.max(axis=1) <= -1).any() or (spots.min(axis=1) >= size).any():
             continue
-        left, top = low = (np.floor(spots.min(axis=1)) - 1).clip(0, np.maximum(size - 2, 0)).astype(int)
-        right, bottom = (np.floor(spots.max(axis=1)) + 3).clip(0, size).astype(int)
+        left, top = low = (np.floor(spots.min(axis=1)) - 2).clip(0, np.maximum(size - 3, 0)).astype(int)
+        right, bottom = (np.floor(spots.max(axis=1)) + 4).clip(0, size).astype(int)
         if (right - left) * (bottom - top) > _MOST_PIXELS:
             parts += _halves(part)
             continue

@@ -48,8 +48,8 @@ class Job(Struct, frozen=True):
         """The piece, less the blocks and cells that no file comes near. It may be empty."""
         plan, boxes = self.plan, np.array([each.box for each in self.placements])
         step, start = math.lcm(plan.channel.samples, CELL), np.multiply(self.piece, plan.side)
-        low = (np.floor(boxes[:, :2].min(axis=0) / plan.spacing / step) * step).clip(start, start + plan.side)
-        high = (np.ceil(boxes[:, 2:].max(axis=0) / plan.spacing / step) * step).clip(start, start + plan.side)
+        low = (np.floor((boxes[:, :2].min(axis=0) / plan.spacing - 1) / step) * step).clip(start, start + plan.side)
+        high = (np.ceil((boxes[:, 2:].max(axis=0) / plan.spacing + 1) / step) * step).clip(start, start + plan.side)
         return Grid(plan.crs, plan.spacing, *map(int, low), *map(int, high - low))
 
 
@@ -99,13 +99,9 @@ def make(job: Job) -> Ground | lakes.Cells | None:
             found = mosaic.nearest(job.placements, square, channel.bands, fill)
             return _ground(job, found, filling.any_in(found.is_sure, channel.samples), 0)
         found = mosaic.blended(job.placements, square, channel.bands)
-        is_known = ~np.isnan(found.values[0])
-        blocks, is_void = filling.any_in(is_known & found.is_reached, channel.samples), found.is_reached & ~is_known
-        if is_void.any():
-            return _with_voids_filled(job, _with_halo(job, square, found), blocks, is_void)
-    if blocks.any() and not is_known.all():  # The last blocks are padded: left to `fill`, they would end in a cliff.
-        filling.fill(filling.pyramid(found.values), _cells_under(blocks, channel))
-    return _ground(job, found, blocks, 0)
+        if not found.is_sure.all():
+            return _filled(job, _with_halo(job, square, found))
+    return _ground(job, found, filling.any_in(found.is_sure, channel.samples), 0)
 
 
 def _with_halo(job: Job, square: Grid, found: Mosaic) -> Mosaic:
@@ -119,11 +115,18 @@ def _with_halo(job: Job, square: Grid, found: Mosaic) -> Mosaic:
     return wider
 
 
-def _with_voids_filled(job: Job, wider: Mosaic, blocks: Mask, is_void: Mask) -> Ground | lakes.Cells | None:
+def _filled(job: Job, wider: Mosaic) -> Ground | lakes.Cells | None:
+    """With values for its voids, and for the rest of its last blocks, which would otherwise end in a cliff."""
+    if not wider.is_reached.any():
+        return None
     channel, levels, halo = job.plan.channel, filling.pyramid(wider.values), HALO // CELL
+    is_known = ~np.isnan(wider.values[0])
+    # A sample more all round, or the last ground between two samples would slope down to `fill`.
+    is_needed = (is_known & wider.is_reached) | _widened(wider.is_sure)
+    is_void = (wider.is_reached & ~is_known)[_CORE]
     is_ground = ~np.isnan(levels[-1][0])
     is_wide = filling.any_in(wider.is_reached, CELL) & ~is_ground
-    if is_wide.any():
+    if is_wide.any() and not is_known[_CORE].all():
         if job.lakes is None:
             kinds = (is_ground * lakes.GROUND + is_wide * lakes.VOID).astype(np.uint8)
             near = np.s_[..., halo - 1 : 1 - halo, halo - 1 : 1 - halo]
@@ -134,10 +137,15 @@ def _with_voids_filled(job: Job, wider: Mosaic, blocks: Mask, is_void: Mask) -> 
         is_inner = is_void & ~grid.enlarged(is_coast[halo:-halo, halo:-halo], CELL)
     else:
         is_inner = is_void
-    blocks = blocks | filling.any_in(is_inner, channel.samples)
-    if blocks.any():
+    blocks = filling.any_in(is_needed[_CORE] | is_inner, channel.samples)
+    if blocks.any() and not is_known[_CORE].all():
         filling.fill(levels, np.pad(_cells_under(blocks, channel), halo))
     return _ground(job, wider[_CORE], blocks, int(is_inner.sum()))
+
+
+def _widened(mask: Mask) -> Mask:
+    rows = mask | np.roll(mask, 1, 0) | np.roll(mask, -1, 0)
+    return rows | np.roll(rows, 1, 1) | np.roll(rows, -1, 1)
 
 
 def _cells(job: Job, kinds: Array, means: Array) -> lakes.Cells:
