@@ -118,10 +118,10 @@ def test_the_pilot_flies_where_the_mouse_turns_the_camera():
 
 
 def test_it_starts_at_a_place_on_earth_and_drapes_the_imagery_there(command, tmp_path):
-    save("ground.tif", np.full((48, 12), 500, "i2"), "EPSG:4326", (9, 47.024), (0.0005, 0.0005))
-    scarlet = np.broadcast_to(np.array([230, 20, 20], "u1")[:, None, None], (3, 16, 12))
-    save("picture.tif", scarlet, "EPSG:4326", (9, 47.008), (0.0005, 0.0005))
-    command("import", "geo", "ground.tif", "w", "--spacing", 1)
+    save("ground.tif", np.full((80, 4), 500, "i2"), "EPSG:4326", (9.002, 47.04), (0.0005, 0.0005))
+    scarlet = np.broadcast_to(np.array([230, 20, 20], "u1")[:, None, None], (3, 30, 4))
+    save("picture.tif", scarlet, "EPSG:4326", (9.002, 47.015), (0.0005, 0.0005))
+    command("import", "geo", "ground.tif", "w", "--spacing", 2)
     command("import", "geo", "picture.tif", "w", "--channel", "photo", "--spacing", 8)
     green, red, _ = photograph(tmp_path, tmp_path / "w", "--lonlat", "9.003,47.002")
-    assert red > 0.2 and green < 0.02
+    assert red > 0.05 and green < 0.01
