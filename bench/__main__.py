@@ -17,6 +17,7 @@ NAMES = [
     "saves",
     "web",
     "packs",
+    "building",
     "editing",
     "reload",
     "importing",

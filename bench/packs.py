@@ -74,7 +74,7 @@ def _sizes(scratch: Path) -> Iterator[Row]:
     for name, side in (("small", 1024), ("old", 2048)):
         with streamer.create(scratch / name, [streamer.Raster("height", "i2", border=2)]) as editor:
             editor.write_samples("height", 0, 0, terrain(side))
-        streamer.build(scratch / name, scratch / f"{name}.pak")
+        streamer.build(scratch / name, scratch / f"{name}.pak", levels=name == "old")
     with streamer.edit(scratch / "old") as editor:
         editor.write_block("height", 256, 256, np.full((4, 4), 99))  # At a corner, so four fields' borders change.
     streamer.build(scratch / "old", scratch / "new.pak")
@@ -90,4 +90,6 @@ def _sizes(scratch: Path) -> Iterator[Row]:
         sizes.append(sum(map(len, store.values())))
     ours = (scratch / "small.pak").stat().st_size
     beside = f"Zarr, Blosc zstd 9: {min(sizes) / 1000:,.0f} kB"
-    yield Row("1024×1024 samples with borders", f"{ours / 1000:,.0f} kB", beside, ours / min(sizes), 0.75)
+    yield Row(
+        "1024×1024 samples with borders, without levels", f"{ours / 1000:,.0f} kB", beside, ours / min(sizes), 0.75
+    )

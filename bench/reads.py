@@ -42,8 +42,12 @@ def run(scratch: Path) -> Iterator[Row]:
         side = min(CHUNK_SIDES, key=lambda side: times[name, side])
         yield speed("The same, at the peer's best chunk size", f"{name}, {side}×{side}", (name, side))
     yield speed("The same, at the limit", "a raw memory-mapped copy", "map")
-    size_bytes = (scratch / "world.pak").stat().st_size
-    for measure, sides, target in (("Bytes on disk", [32], 0.75), ("The same, at any chunk size", CHUNK_SIDES, None)):
+    streamer.build(scratch / "world", scratch / "bare.pak", levels=False)
+    size_bytes = (scratch / "bare.pak").stat().st_size
+    for measure, sides, target in (
+        ("Bytes on disk, without levels", [32], 0.75),
+        ("The same, at any chunk size", CHUNK_SIDES, None),
+    ):
         name, side = min((key for key in sizes if key[1] in sides), key=sizes.get)
         beside = f"the smallest, {name}, {side}×{side}: {sizes[name, side] / 1000:,.0f} kB"
         yield Row(measure, f"{size_bytes / 1000:,.0f} kB", beside, size_bytes / sizes[name, side], target)

@@ -25,10 +25,13 @@ with atheris.instrument_imports(include=["streamer"]):
     from streamer.files.packs.reader import PackReader
     from streamer.files.storage import disk
     from streamer.files.storage.blobs import BytesBlob
+    from streamer.files.vfs.files import Files
     from streamer.formats import field as field_format
-    from streamer.formats import frames, manifest, scene_pages, scene_tree, tile_codec
+    from streamer.formats import frames, levels, manifest, scene_pages, scene_tree, tile_codec
     from streamer.maps import commits
     from streamer.maps.edits import EditedStore
+    from streamer.maps.levels import halving, stored
+    from streamer.maps.mounted_store import MountedStore
     from streamer.maps.outcomes import checked
     from streamer.sources.reader import open_reader
     from streamer.sources.requests import Listing, Order, PageKey, Survey, SurveyKey
@@ -40,6 +43,7 @@ FIELD_CHANNELS = {
     "h": streamer.Raster("h", "i2", samples=1, chunk_blocks=2),
     "r": streamer.Records("r", ">u2", chunk_blocks=2),
 }
+LEVEL_CHANNELS = list(FIELD_CHANNELS.values())
 FIELD_HEADER = struct.Struct("<12sqqQIIQ")
 FIELD_CHUNKS = [(0, 0), (1, 0), (2, 0)]
 
@@ -200,6 +204,42 @@ def tile_seeds():
         yield from (bytes([side - 1, 0, 1, 33, 0, 5]) + each for each in tile_codec.candidates(square))
 
 
+def level_tile(data, scratch):
+    """A tile that is accepted can be halved, and stored again as it was."""
+    kind, level = data[:2].ljust(2)
+    channel, area = LEVEL_CHANNELS[kind % 2], levels.Area(level % 61 + 1, -2, 0, 2)
+    found = levels.decode(channel, area, data[2:], "tile")
+    halving.tile(channel, levels.Area(area.level + 1, -2, 0, 2), [(area, found)])
+    for form in levels.forms(channel, area, found):
+        again = levels.decode(channel, area, form.data, "again")
+        assert all(map(np.array_equal, msgspec.structs.astuple(again), msgspec.structs.astuple(found)))
+
+
+def level_tile_seeds():
+    samples, blocks = np.arange(16, dtype="i2").reshape(4, 4), np.array([[-1024, 3], [-5, 999]])
+    records = levels.RecordTile(np.ones((2, 2), "u1"), blocks, np.array([8, 9], "u1"))
+    for kind, found in (
+        (0, levels.RasterTile(samples, None)),
+        (0, levels.RasterTile(samples, samples > 3)),
+        (1, records),
+    ):
+        forms = levels.forms(LEVEL_CHANNELS[kind], levels.Area(8, -2, 0, 2), found)
+        yield from (bytes([kind, 7]) + form.data for form in forms)
+
+
+def levelled_pack(data, scratch):
+    """Its levels count as stored, whatever has become of the map."""
+    (scratch / "p").write_bytes(data)
+    stored.StoredLevels.is_stale = lambda self: False
+    with streamer.VFS() as vfs:
+        vfs.mount(scratch / "p")
+        store = MountedStore(Files(vfs))
+        for channel, level in itertools.product(store.require_manifest().channels.values(), (1, 2, 4)):
+            if not isinstance(channel, streamer.Scene):
+                store.level(level).contents(channel, store.level(level).fields()[:4])
+                store.level(level).load_padded(channel, [(-1, 0), (0, 0), (64 >> level, -1)])
+
+
 def patch(data, scratch):
     with writer.opened(Path(shutil.copy(GOLDEN / "world-1.pak", scratch / "p")), None) as target:
         patches.apply(target, PackReader(BytesBlob("patch", data), None), lambda share: None)
@@ -213,8 +253,9 @@ def scene(data, scratch):
 
 
 def seed(target, scratch):
-    if target == "pack":  # Small entries are not compressed, so that mutations reach what is inside.
-        with streamer.Pack.open(GOLDEN / "world-1.pak") as built, streamer.Pack.create(scratch / "seed") as plain:
+    if target.endswith("pack"):  # Small entries are not compressed, so that mutations reach what is inside.
+        golden = GOLDEN / ("world-1.pak" if target == "pack" else "levels-1.pak")
+        with streamer.Pack.open(golden) as built, streamer.Pack.create(scratch / "seed") as plain:
             squeeze = plain._writer._packer.squeeze
             plain._writer._packer.squeeze = lambda segment: squeeze(segment) if len(segment) > 4000 else segment
             for name in set(built.names()) - {"long.txt"}:
@@ -233,7 +274,8 @@ def main():
     target, corpus = sys.argv.pop(1), Path(sys.argv[1])
     scratch = Path(tempfile.mkdtemp())
     corpus.mkdir(exist_ok=True)
-    for number, data in enumerate(tile_seeds() if target == "tile" else [seed(target, scratch)]):
+    seeds = {"tile": tile_seeds, "level_tile": level_tile_seeds}.get(target, lambda: [seed(target, scratch)])
+    for number, data in enumerate(seeds()):
         (corpus / f"seed-{number}").write_bytes(data)
     check, unseal = frames.check, frames.Signature.unseal
     frames.check = lambda data, size_bytes, digest, what: check(data, size_bytes, frames.digest(data), what)

@@ -103,7 +103,7 @@ def forms(channel: Stored, area: Area, tile: Tile) -> Iterator[Form]:
     if isinstance(tile, RecordTile):
         return iter([_records_form(channel, area, tile)])
     mask = b"" if tile.written is None else np.packbits(tile.written, bitorder="little").tobytes()
-    return tile_codec.forms(tile.samples, mask + _MASK_SIZE.pack(len(mask)))
+    return tile_codec.forms(tile.samples, mask + _MASK_SIZE.pack(len(mask)), may_cut=True)
 
 
 def decode(channel: Stored, area: Area, data: bytes, what: str) -> Tile:

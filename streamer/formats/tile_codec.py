@@ -58,9 +58,10 @@ class Form(Struct, frozen=True, gc=False):
     is_noise: bool = False
 
 
-def forms(samples: Array, suffix: bytes = b"") -> Iterator[Form]:
+def forms(samples: Array, suffix: bytes = b"", *, may_cut: bool = False) -> Iterator[Form]:
+    """Cutting saves a few percent, and makes the frame a tenth slower to inflate."""
     for data in candidates(samples):
-        cuts = range(_START.size + samples.size, len(data), samples.size) if data[0] == _PLANES else ()
+        cuts = range(_START.size + samples.size, len(data), samples.size) if may_cut and data[0] == _PLANES else ()
         is_noise = data[0] in (_NARROW, _WORDS) or (data[0] == _PLANES and samples.itemsize == 2)
         yield Form(data + suffix, cuts if samples.size >= CUT_BYTES else (), is_noise)
 
