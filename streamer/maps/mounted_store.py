@@ -37,7 +37,7 @@ class MountedStore(Store):
 
     def manifest(self) -> Manifest | None:
         """None if there is no world.json."""
-        self._files.prefetch([PATH, CRS_PATH, built.MAP_FOLDER], contents=False)
+        self._files.prefetch([PATH, CRS_PATH, built.MAP_FOLDER, built.LEVELS_INDEX], contents=False)
         for mount, (editable, _) in zip(self._files.mounts(), self._by_mount(), strict=False):
             if (found := editable.manifest()) is not None:
                 has_map = not all(isinstance(channel, Scene) for channel in found.channels.values())

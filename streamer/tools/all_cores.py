@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 from streamer.errors import StreamerError
 
 _T = TypeVar("_T")
-_ALONE_S = 0.5  # About what a process takes to start.
+_ALONE_S = 3.0  # A process takes a second or more to start, and slows the caller meanwhile.
 _MOST = 16  # One process writes the results, and more would wait for it.
 
 
@@ -24,13 +25,17 @@ class _LatePool(Executor):
         self._count, self._spent_s = count, 0.0
         self._pool: ProcessPoolExecutor | None = None
         self._starts: list[Future[int]] = []
+        self._running: deque[Future[Any]] = deque()
 
     def submit(self, work: Callable[..., _T], /, *arguments: Any, **keywords: Any) -> Future[_T]:
         if self._pool is None and self._spent_s >= _ALONE_S and self._count > 1:
             self._pool = ProcessPoolExecutor(self._count, multiprocessing.get_context("spawn"), follow_parent)
             self._starts = [self._pool.submit(os.getpid) for _ in range(self._count)]
         if self._pool is not None and self._starts[0].done():
-            return self._pool.submit(work, *arguments, **keywords)
+            if len(self._running) >= 2 * self._count:  # More would only hold their input in memory.
+                self._running.popleft().exception()
+            self._running.append(future := self._pool.submit(work, *arguments, **keywords))
+            return future
         done, started = Future[_T](), time.process_time()
         done.set_result(work(*arguments, **keywords))
         self._spent_s += time.process_time() - started

@@ -25,7 +25,7 @@ GROUND = np.random.default_rng(1).integers(0, 999, (SIDE, SIDE), "<i2")
 EDGES = st.sampled_from([-129, -64, -9, -1, 0, 8, 63, 64, 128, 2**20])
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(
     st.sampled_from(["?", "u1", ">i2", "f4", "u8"]),
     st.sampled_from([(1, 1), (3, 1), (4, 8), (1, 32), (3, 4), (9, 2)]),

@@ -11,7 +11,9 @@ import streamer
 from streamer import Raster, Records, Scene
 from streamer.formats import scene_tree, segments
 from streamer.maps import earlier_build
+from streamer.tools import all_cores
 from tests import worlds
+from tests.game import wait_until
 from tests.test_golden import GOLDEN
 from tests.worlds import KEY, node, scene_of
 
@@ -148,6 +150,16 @@ def test_an_earlier_output_that_cannot_be_relied_on_is_ignored(isle, earlier, mo
         others = {"released": (GOLDEN / "world-1.pak").read_bytes(), "junk": b"junk"}
         (isle / "w.pak").write_bytes(others.get(earlier) or (isle / "w.pak").read_bytes()[:9999])
     assert len(rebuilt(isle)) == 12 + 4 + 1
+
+
+def test_the_commands_executor_moves_long_work_to_other_processes(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    with all_cores.executor() as executor:
+        assert executor.submit(os.getpid).result() == os.getpid()
+    monkeypatch.setattr(all_cores, "_ALONE_S", 0)
+    with pytest.raises(streamer.StreamerError, match="worker process was lost"), all_cores.executor() as executor:
+        wait_until(lambda: executor.submit(os.getpid).result() != os.getpid())
+        executor.submit(os._exit, 1).result()
 
 
 @pytest.mark.skipif(not shutil.which("git") and not os.environ.get("CI"), reason="git is absent")
