@@ -56,6 +56,8 @@ class SceneIndex(Struct, frozen=True):
     pages: list[tuple[Annotated[PageId, Meta(min_length=4, max_length=4)], tuple[float, float, float, float], bytes]]
     """Each page's place, ground and content id."""
     name_shards: Annotated[int, Meta(ge=1)]
+    view_distances: list[float] = []
+    """The greatest in each page. A page that has none here may hold any."""
 
 
 class SceneInputs(Struct, frozen=True, array_like=True):

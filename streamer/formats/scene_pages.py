@@ -1,8 +1,8 @@
 """A scene split by place, so that a window only ever looks at the nodes around it.
 
-Each node lives in exactly one page: that of the field under its centre. A node wider than a field goes to a coarser
-grid, so that one sky dome does not stretch a page of pebbles across the world. Pages also carry copies of their
-nodes' ancestors, and so stand alone.
+Each node lives in exactly one page: that of the field under its centre. A node that is wider than a field, or is seen
+from afar, goes to a coarser grid, so that one sky dome does not stretch a page of pebbles across the world. Pages also
+carry copies of their nodes' ancestors, and so stand alone.
 """
 
 import json
@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from streamer.errors import CorruptDataError, LimitError
-from streamer.formats import frames, segments
+from streamer.formats import frames, node_ranges, segments
 from streamer.model import limits, paths
 from streamer.model.grid import FIELD_BLOCKS, Array
 from streamer.model.node_table import BOUNDS, NUMBERS, NodeTable
@@ -31,6 +31,8 @@ class ScenePage(Struct, frozen=True):
     """The grid's level, the square's x and z, a number within a crowded square, and a stamp of the contents."""
     ground: tuple[float, float, float, float]
     """The x0, z0, x1 and z1 around its own nodes, in metres."""
+    view_distance: float
+    """The greatest among them, or 0."""
     nodes: NodeTable
 
 
@@ -40,7 +42,9 @@ def split(nodes: NodeTable, block_size: float) -> Iterator[ScenePage]:
     ground = nodes.ground()
     fields = ground / (FIELD_BLOCKS * block_size)
     centres = (fields[:2] + fields[2:]) / 2
-    spans = np.maximum((fields[2:] - fields[:2]).max(axis=0), 1)
+    ranged, view_distances = node_ranges.ranges_by_row(nodes.properties), np.zeros(len(nodes.names))
+    view_distances[list(ranged)] = [each.view_distance for each in ranged.values()]
+    spans = np.maximum((fields[2:] - fields[:2]).max(axis=0), view_distances / (2 * FIELD_BLOCKS * block_size)).clip(1)
     levels = np.ceil(np.log(spans) / np.log(_COARSER))
     squares = np.vstack([levels, np.floor(centres / _COARSER**levels)]).astype(np.int64)
     order = np.lexsort(squares[::-1])
@@ -50,7 +54,8 @@ def split(nodes: NodeTable, block_size: float) -> Iterator[ScenePage]:
             (x0, z0), (x1, z1) = ground[:2, part].min(axis=1).tolist(), ground[2:, part].max(axis=1).tolist()
             level, x, z = squares[:, rows[0]].tolist()
             page = nodes.with_ancestors(part)
-            yield ScenePage(stamped((level, x, z, number), segments.content_id(encode(page))), (x0, z0, x1, z1), page)
+            id_ = stamped((level, x, z, number), segments.content_id(encode(page)))
+            yield ScenePage(id_, (x0, z0, x1, z1), view_distances[part].max().item(), page)
 
 
 def stamped(place: PageId, content_id: bytes) -> PageId:

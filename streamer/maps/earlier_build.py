@@ -20,7 +20,7 @@ from streamer.formats.pack import Record
 from streamer.formats.segments import SEGMENT_BYTES
 from streamer.maps.field_builder import Entries
 
-BUILDER = f"2, zstd {zstandard.ZSTD_VERSION}"
+BUILDER = f"3, zstd {zstandard.ZSTD_VERSION}"
 """Raise the number with any change to the bytes that a build makes of the same input."""
 
 _CACHED_LEAVES = 32  # It is read a region at a time, and a region is about one leaf.

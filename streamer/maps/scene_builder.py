@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from streamer.errors import NotFoundError, StreamerError
 from streamer.files.vfs.files import Files
-from streamer.formats import built, scene_pages, scene_tree, segments
+from streamer.formats import built, node_ranges, scene_pages, scene_tree, segments
 from streamer.maps.earlier_build import EarlierBuild
 from streamer.maps.field_builder import Entries
 from streamer.model import grid, limits
@@ -60,6 +60,9 @@ def _split(files: Files, path: str, block_size: float, warnings: list[str]) -> B
         for asset, name in zip(page.nodes.assets(), page.nodes.names, strict=True):
             if asset is not None:
                 users.setdefault(asset, name)
+        for row, ranges in node_ranges.ranges_by_row(page.nodes.properties).items():
+            for _, asset in ranges.lods:
+                users.setdefault(asset, page.nodes.names[row])
     entries = [] if tree.errors else _entries(path, pages, ids)
     return BuiltScene(built.SceneInputs(path, block_size, ids, users, [name for name, _ in entries]), entries)
 
@@ -68,7 +71,8 @@ def _entries(path: str, pages: list[scene_pages.ScenePage], ids: dict[str, bytes
     pack = segments.Packer().pack
     entries = [(built.scene_path(path, page.id), pack(scene_pages.encode(page.nodes))) for page in pages]
     listed = [(page.id[:4], page.ground, packed.content_id) for page, (_, packed) in zip(pages, entries, strict=True)]
+    distances = [page.view_distance for page in pages]
     shards = built.encode_names([page.nodes.names for page in pages])
-    index = built.encode_scene(built.SceneIndex(list(ids.items()), listed, len(shards)))
+    index = built.encode_scene(built.SceneIndex(list(ids.items()), listed, len(shards), distances))
     names = [(built.names_path(path, number), pack(shard)) for number, shard in enumerate(shards)]
     return [*entries, (built.scene_path(path), pack(index)), *names]

@@ -1,7 +1,9 @@
 """A square of blocks, as a game receives it."""
 
+import numpy as np
 from msgspec import Struct
 
+from streamer.errors import InvalidInputError
 from streamer.model import checks
 from streamer.model.grid import Array, Mask
 from streamer.model.keys import ChunkKey
@@ -20,13 +22,28 @@ class Chunk(Struct, frozen=True, eq=False, gc=False):
     padded: Array
     """`data` with the channel's `border` more samples on each side."""
     present: Mask
-    """A [z, x] mask of the blocks that were written."""
+    """A [z, x] mask of the blocks that were written, or above level 0 of the cells under which any was."""
     _counts: Array | None = None
     _bare: Mask | None = None
     """Of the blocks under `padded`, as [z, x]: those that are neither written nor generated. None if none is."""
+    _record_blocks: Array | None = None
+
+    @property
+    def record_origins(self) -> Array:
+        """For records: an (n, 2) array with the (x, z) of the lowest corner of each one's block, in metres."""
+        if self._counts is None:
+            raise InvalidInputError(f'channel "{self.key.channel}" has no records: it is a Raster')
+        side, blocks = len(self.present), self._record_blocks
+        if blocks is None:
+            rows, columns = np.divmod(np.arange(side * side).repeat(self._counts.ravel()), side)
+            blocks = np.stack([columns + self.key.cx * side, rows + self.key.cz * side], axis=1)
+        origins: Array = blocks * (self.size / (side << self.key.level))
+        return origins
 
     def block(self, bx: int, bz: int) -> Array | None:
-        """One block, by its coordinates in the world, or None if it was never written."""
+        """One block, by its coordinates in the world, or None if it was never written. Only at level 0."""
+        if self.key.level:
+            raise InvalidInputError(f"{self.key} has no whole blocks; only level 0 has")
         side = len(self.present)
         left, near = self.key.cx * side, self.key.cz * side
         column = checks.whole(bx, f"bx in {self.key}", left, left + side - 1) - left
@@ -34,7 +51,8 @@ class Chunk(Struct, frozen=True, eq=False, gc=False):
         return Blocks(self.present, self.data, self._counts).block(column, row)
 
     def __repr__(self) -> str:
-        return f"<Chunk {self.key.channel!r} ({self.key.cx}, {self.key.cz}) {self.data.dtype} {self.data.shape}>"
+        level = f" level {self.key.level}" * bool(self.key.level)
+        return f"<Chunk {self.key.channel!r} ({self.key.cx}, {self.key.cz}){level} {self.data.dtype} {self.data.shape}>"
 
 
 class Blocks(Struct, frozen=True, eq=False, gc=False):

@@ -4,9 +4,12 @@ from msgspec import Struct
 
 
 class ChunkKey(Struct, frozen=True, order=True, gc=False, cache_hash=True):
+    """At level L a chunk covers 2^L × 2^L chunks of level 0, from (cx << L, cz << L)."""
+
     channel: str
     cx: int
     cz: int
+    level: int = 0
 
 
 class AssetKey(Struct, frozen=True, order=True, gc=False, cache_hash=True):

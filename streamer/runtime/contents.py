@@ -11,7 +11,7 @@ from msgspec import Struct
 from streamer.core.messages import Eviction
 from streamer.model.channels import Channel, Raster, Scene, Stored, chunk_side, shape_of
 from streamer.model.chunks import Chunk
-from streamer.model.grid import Mask
+from streamer.model.grid import Array, Mask
 from streamer.sources.requests import AssetData, ChunkData
 
 
@@ -40,7 +40,7 @@ class ChunkMaker:
             self._inner = (slice(border, border + side),) * 2 if border else None
 
     def make(self, read: ChunkData) -> Chunk:
-        key, size = read.key, self._size
+        key, size = read.key, self._size * 2**read.key.level
         origin = key.cx * size, key.cz * size
         present = self._all_present if read.present is None else np.ndarray(self._blocks, bool, read.present)
         if read.counts is None:
@@ -48,7 +48,9 @@ class ChunkMaker:
             bare = None if read.bare is None else np.ndarray((math.isqrt(len(read.bare)),) * 2, bool, read.bare)
             return Chunk(key, origin, size, padded[self._inner] if self._inner else padded, padded, present, None, bare)
         records = np.ndarray(len(read.data) // self._dtype.itemsize, self._dtype, read.data)
-        return Chunk(key, origin, size, records, records, present, np.ndarray(self._blocks, "<u4", read.counts))
+        counts: Array = np.ndarray(self._blocks, "<u4", read.counts)
+        blocks = None if read.record_blocks is None else np.frombuffer(read.record_blocks, "<i8").reshape(-1, 2)
+        return Chunk(key, origin, size, records, records, present, counts, None, blocks)
 
 
 class Contents:

@@ -49,7 +49,9 @@ class Decoders:
             for ending, decode in (settings.asset_decoders or {}).items()
         }
         self.for_assets = dict(sorted(by_ending.items(), key=lambda item: -len(item[0])))  # ".tar.gz" before ".gz".
-        self.generators = dict(settings.generators or {})
+        self.generators: dict[str, Callable[..., Any]] = dict(settings.generators or {})
+        self.steps = {name: step for name, each in self.generators.items() if (step := generated.step_of(each))}
+        """The parameter `step` of the generators that serve levels."""
         self._contents, self._post, self._ask, self._trace = contents, post, ask, trace
         self._workers = Workers()
         self._lock = threading.Lock()
@@ -80,11 +82,13 @@ class Decoders:
                 if not queue:
                     del self._queues[stream]
 
-    def generate(self, channel: Channel, region: Region) -> object:
-        begun = time.monotonic()
+    def generate(self, channel: Channel, region: Region, step: int) -> object:
+        begun, generator, parameter = time.monotonic(), self.generators[channel.name], self.steps.get(channel.name)
+        if parameter is not None and (step > 1 or parameter.default is parameter.empty):
+            generator = partial(generator, step=step)
         try:
             with self._workers.at_hand():
-                return generated.checked(channel, region, self.generators[channel.name](region))
+                return generated.checked(channel, region, generator(region))
         except BaseException as cause:  # As for a decoder.
             return self.causes.error(f'{region} of "{channel.name}": its generator failed:', cause)
         finally:
@@ -177,7 +181,8 @@ class Decoders:
 def _name_of(read: ChunkData | AssetData) -> str:
     if isinstance(read, AssetData):
         return read.key.path
-    return f'chunk ({read.key.cx}, {read.key.cz}) of "{read.key.channel}"'
+    level = f" at level {read.key.level}" * bool(read.key.level)
+    return f'chunk ({read.key.cx}, {read.key.cz}){level} of "{read.key.channel}"'
 
 
 def _size_of(value: Any, input_bytes: int) -> int:

@@ -1,6 +1,7 @@
 """Checking what a generator returns, and making it plain data for the core."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from streamer.errors import InvalidInputError
@@ -9,6 +10,14 @@ from streamer.maps import edits
 from streamer.model import checks
 from streamer.model.areas import Region
 from streamer.model.channels import Channel, Raster, Records, shape_of
+
+
+def step_of(generator: Callable[..., Any]) -> inspect.Parameter | None:
+    try:
+        step = inspect.signature(generator).parameters.get("step")
+    except (TypeError, ValueError):  # A function from an extension module need not say.
+        return None
+    return step if step and step.kind in (step.POSITIONAL_OR_KEYWORD, step.KEYWORD_ONLY) else None
 
 
 def checked(channel: Channel, region: Region, made: Any) -> object:

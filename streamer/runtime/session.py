@@ -265,8 +265,8 @@ class Session:
 
     def _serve(self, request: Request) -> None:
         try:
-            name, regions = request.arguments
-            result = [self._decoders.generate(self.manifest.channels[name], region) for region in regions]
+            name, regions, step = request.arguments
+            result = [self._decoders.generate(self.manifest.channels[name], region, step) for region in regions]
         except BaseException as fault:
             return self._receive(messages.Stopped(fault))
         self._post(Reply(request.number, result))

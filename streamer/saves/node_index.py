@@ -20,7 +20,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamer.errors import StreamerError, detached
-from streamer.formats import saves
+from streamer.formats import node_ranges, saves
 from streamer.formats.saves import NodeChange, NodeEdit
 from streamer.model import areas
 from streamer.model.grid import Cell
@@ -277,7 +277,10 @@ class NodeIndex:
         return rows, nodes.under(rows, name)
 
     def _places_of(self, row: Row) -> set[Cell]:
-        x0, z0, x1, z1 = (math.floor(edge / self._field_size) for edge in row.ground())
+        """Those that it touches, or can be seen from."""
+        far = sum(each.view_distance for each in node_ranges.ranges_by_row([row.properties]).values())
+        edges = (edge + side * far for edge, side in zip(row.ground(), (-1, -1, 1, 1), strict=True))
+        x0, z0, x1, z1 = (math.floor(edge / self._field_size) for edge in edges)
         if (x1 - x0 + 1) * (z1 - z0 + 1) > _MOST_FIELDS:
             return {WIDE}
         return set(itertools.product(range(x0, x1 + 1), range(z0, z1 + 1)))

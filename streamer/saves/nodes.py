@@ -98,8 +98,9 @@ def merged(old: NodeChange | None, new: NodeChange) -> NodeChange:
 
 
 def displaces(change: NodeChange) -> bool:
-    """Whether the node and its descendants may now stand on other ground."""
-    return change.position is not None or change.rotation is not None or change.bounds is not UNSET
+    """Whether the node and its descendants may now stand on other ground, or be seen from it."""
+    is_moved = change.position is not None or change.rotation is not None or change.bounds is not UNSET
+    return is_moved or any(key.strip().lower() == "viewdistance" for key in change.properties)
 
 
 def changed(rows: Rows, changes: Mapping[str, NodeChange], added_with: str | None = None) -> tuple[Rows, set[str]]:

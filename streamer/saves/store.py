@@ -64,6 +64,8 @@ class SaveStore:
         self._remembered: dict[_Key, tuple[int, bytes]] = {}
         """For chunks that are edited and read again and again: how many edits are in this encoded state."""
         self._indexes: dict[str, NodeIndex] = {}
+        self._edited: dict[str, set[Cell]] = {}
+        """For the channels whose `edited_chunks` have been asked for."""
         self._closing = threading.Event()
         self._edited_at = 0.0
         with database.transaction("DEFERRED"):
@@ -84,6 +86,15 @@ class SaveStore:
         with self._lock:
             self._drain()
             return self._changed_chunks(channel, squares, side)
+
+    def edited_chunks(self, channel: Stored) -> tuple[int, set[Cell]]:
+        """The number of the last change, and the chunks edited since the last call; at the first, all with a change."""
+        with self._lock:
+            self._drain()
+            edited = self._edited.get(channel.name)
+            edited = self._changed_chunks(channel, None, 1) if edited is None else edited
+            self._edited[channel.name] = set()
+            return self._last, edited
 
     def load(self, channel: Stored, cells: Sequence[Cell]) -> tuple[int, dict[Cell, ChunkChanges]]:
         """The number of the last change that is included, and the changes to those of these chunks that have any."""
@@ -132,7 +143,9 @@ class SaveStore:
                         (x, z) for x, z in self._changed_chunks(channel, squares, side) if x0 <= x < x1 and z0 <= z < z1
                     ]
                 side = FIELD_BLOCKS // channel.chunk_blocks
+                edited = self._edited.get(edit.channel, set())
                 for cx, cz in cells:
+                    edited.add((cx, cz))
                     unfolded.chunks[edit.channel, cx, cz].append(edit)
                     unfolded.by_field[edit.channel, cx // side, cz // side].add((cx, cz))
         unfolded.edits, unfolded.since_s, self._last = (

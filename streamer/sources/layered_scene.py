@@ -28,7 +28,7 @@ class LayeredScene:
         block_size: float,
         lister: Lister,
         read_file: Callable[[str], bytes],
-        generate: Callable[[list[Region]], list[Any]] | None = None,
+        generate: Callable[[list[Region], int], list[Any]] | None = None,
         open_save: Callable[[], SaveStore] | None = None,
     ) -> None:
         self.pages = pages
@@ -82,7 +82,7 @@ class LayeredScene:
         assert self._generate is not None
         side = self._channel.chunk_blocks
         regions = [Region(cx * side, cz * side, side, side) for _, cx, cz in ids]
-        return [self._parsed(region, made) for region, made in zip(regions, self._generate(regions), strict=True)]
+        return [self._parsed(region, made) for region, made in zip(regions, self._generate(regions, 1), strict=True)]
 
     def _parsed(self, region: Region, made: bytes | StreamerError) -> Page:
         what = f'{region} of "{self._channel.name}": its generator'

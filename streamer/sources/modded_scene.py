@@ -25,7 +25,10 @@ class Pages(Protocol):
     """A scene, split by place. Safe across threads."""
 
     def grounds(self, *, is_fresh: bool = False) -> Grounds:
-        """Each page's extent. It is the same object until the scene changes, which `is_fresh` looks for."""
+        """Each page's extent and greatest view distance.
+
+        It is the same object until the scene changes, which `is_fresh` looks for.
+        """
 
     def read(self, ids: Sequence[PageId]) -> Sequence[Page]: ...
 
@@ -137,7 +140,7 @@ class ModdedScene:
                     version.own[id_], version.grounds[id_] = page, own[id_]
             version.rows = listed
         for each in scene_pages.split(nodes.table_of(listed), self._block_size):
-            version.own[each.id], version.grounds[each.id] = each.nodes, each.ground
+            version.own[each.id], version.grounds[each.id] = each.nodes, (*each.ground, each.view_distance)
             for name in each.nodes.names:
                 version.homes.setdefault(name, []).append(each.id)
         version.stamp = frames.digest(repr(list(version.own)).encode()) >> 8 | 1

@@ -63,7 +63,7 @@ def opened(
             mods.append(SaveMod(source, SaveStore(cleanup.enter_context(folder.opened_to_read(Path(source))), deque())))
             continue
         files = Files(mounts.mounted(source, cleanup, key, web))
-        own = (store := MountedStore(files)).manifest() or manifest.make(world.block_size, [])
+        own = (store := MountedStore(files, web.cache)).manifest() or manifest.make(world.block_size, [])
         if own.channels and own.block_size != world.block_size:
             raise InvalidInputError(
                 f"the mod {files.name} has blocks of {own.block_size:g} m, not {world.block_size:g} m"

@@ -102,7 +102,7 @@ class LocalReader:
         self, files: Files, order: Order, cleanup: ExitStack, web: Web, known: Manifest | None, game: Game | None
     ) -> None:
         self._order, self._game = order, game
-        self._own_files, self._store = files, MountedStore(files)
+        self._own_files, self._store = files, MountedStore(files, web.cache)
         own = known if known and not order.mods else _manifest_of(self._store, order.scene)
         self._mods, self.manifest = mods.opened(order.mods, own, order.key, web, cleanup) if order.mods else ([], own)
         self.manifest = known or self.manifest

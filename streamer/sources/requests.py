@@ -47,10 +47,14 @@ class SurveyKey(Struct, frozen=True, gc=False):
 
 
 class PageKey(Struct, frozen=True, gc=False):
-    """Asks what one page lists. A map's pages are its fields, and their ids are (fx, fz)."""
+    """Asks what one page lists. A map's pages are its fields, and their ids are (fx, fz) or (fx, fz, level)."""
 
     channel: str
     id: tuple[int, ...]
+
+
+def page_id(fx: int, fz: int, level: int) -> tuple[int, ...]:
+    return (fx, fz, level) if level else (fx, fz)
 
 
 class HoldKey(Struct, frozen=True, gc=False):
@@ -97,6 +101,20 @@ class Survey(Struct, frozen=True):
     """A row for each page."""
     boxes: Array
     """Rows of x0, z0, x1 and z1, in metres, with a column for each page."""
+    view_distances: Array | None = None
+    """For a scene: the greatest in each page."""
+
+
+class Lods(Struct, frozen=True):
+    """Of the nodes that have any. Each has a column."""
+
+    nodes: Array
+    boxes: Array
+    """Their own ground, to the metre."""
+    distances: Array
+    """Rising, and infinite past a node's last."""
+    assets: Array
+    """One row more, since the first is the node's own. -1 for none."""
 
 
 class Listing(Struct, frozen=True):
@@ -112,6 +130,11 @@ class Listing(Struct, frozen=True):
     """The first items, if they are nodes. They need no reading of their own."""
     assets: Array | None = None
     """Each node's asset, as a place in `keys`, or -1."""
+    level: int = 0
+    views: Array | None = None
+    """If any node has a `ViewDistance`, five rows like `boxes`: the ground that it counts from, and it, or else 0."""
+    lods: Lods | None = None
+    """It names nodes and assets by their places in `keys`. Such a node has -1 in `assets`."""
 
 
 class ChunkData(Struct, frozen=True, gc=False):
@@ -127,6 +150,7 @@ class ChunkData(Struct, frozen=True, gc=False):
     last_change: int = 0
     """The number of the last of the player's changes that it includes."""
     bare: bytes | None = None
+    record_blocks: bytes | None = None
 
 
 class AssetData(Struct, frozen=True, gc=False):
@@ -137,7 +161,7 @@ class AssetData(Struct, frozen=True, gc=False):
 
 
 Ground: TypeAlias = tuple[str, int, int, int, int]
-"""A channel, and cx0, cz0, cx1 and cz1."""
+"""A channel, and the cx0, cz0, cx1 and cz1 of level 0."""
 
 
 class Notice(Struct):

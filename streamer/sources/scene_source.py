@@ -10,14 +10,14 @@ from msgspec import Struct
 
 from streamer.errors import CorruptDataError, NotFoundError, StreamerError, detached, is_passing
 from streamer.files.vfs.files import Files, MountFiles
-from streamer.formats import built, frames, scene_pages, scene_tree
+from streamer.formats import built, frames, node_ranges, scene_pages, scene_tree
 from streamer.formats.scene_pages import PageId
 from streamer.model import limits, paths
 from streamer.model.channels import Scene
 from streamer.model.keys import AssetKey
 from streamer.model.node_table import NodeTable
 
-_ALL_GROUND = (-math.inf, -math.inf, math.inf, math.inf)
+_ALL_GROUND = (-math.inf, -math.inf, math.inf, math.inf, math.inf)
 
 
 class AssetNames:
@@ -109,7 +109,10 @@ class SceneSource:
     def asset_paths(self) -> Iterator[str]:
         for page in self._current().pages.values():
             if not isinstance(page, StreamerError):
-                yield from filter(None, (page.read() if isinstance(page, _BuiltPage) else page).assets())
+                nodes = page.read() if isinstance(page, _BuiltPage) else page
+                yield from filter(None, nodes.assets())
+                for ranges in set(node_ranges.ranges_by_row(nodes.properties).values()):
+                    yield from (path for _, path in ranges.lods)
 
     def size_bytes(self) -> int:
         """Of the scene's own file."""
@@ -155,10 +158,11 @@ class SceneSource:
                 if [each and each.stamp for each in found] == [content_id for _, content_id in index.files]:
                     watched = [built.scene_path(path), *(name for name, _ in index.files)]
                     self._stamps = {name: self._files.stamp(name) for name in watched}
+                    view_distances = iter(index.view_distances)
                     return [
                         (
                             scene_pages.stamped(id_, content_id),
-                            ground,
+                            (*ground, next(view_distances, math.inf)),
                             _BuiltPage(own, built.scene_path(path, id_), content_id, index.name_shards),
                         )
                         for id_, ground, content_id in index.pages
@@ -167,7 +171,8 @@ class SceneSource:
 
     def _parsed_pages(self) -> _Pages:
         tree = scene_tree.load(self._channel.path, self._read)
-        pages: _Pages = [(page.id, page.ground, page.nodes) for page in scene_pages.split(tree.nodes, self._block_size)]
+        split = scene_pages.split(tree.nodes, self._block_size)
+        pages: _Pages = [(page.id, (*page.ground, page.view_distance), page.nodes) for page in split]
         # A broken include could have been anywhere, so every window hears of it, as a page that fails.
         return pages + [(_id_of(each), _ALL_GROUND, each) for each in tree.errors]
 

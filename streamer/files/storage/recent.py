@@ -26,3 +26,7 @@ class Recent:
             while self._size_bytes > self._limit_bytes and len(self._values) > 1:
                 self._size_bytes -= self._values.pop(next(iter(self._values)))[1]
         return value
+
+    def forget(self, key: Hashable) -> None:
+        with self._lock:
+            self._size_bytes -= self._values.pop(key, (None, 0))[1]
