@@ -1,13 +1,13 @@
 """The part of the scene graph that follows a world's events."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from panda3d import core
 
 from streamer.engines.panda3d import meshes
+from streamer.engines.panda3d.ground import Ground
 from streamer.engines.panda3d.models import Lit
-from streamer.engines.panda3d.terrain import Borderless
 from streamer.model import transforms
 from streamer.model.events import AssetUnloaded, ChunkLoaded, ChunkUnloaded, Event, NodeLoaded, NodeUnloaded
 from streamer.model.keys import ChunkKey, NodeKey
@@ -24,7 +24,7 @@ class Stage:
         self._parent = parent
         self._paths: dict[ChunkKey | NodeKey, core.NodePath] = {}
         self._poses: dict[NodeKey, Transform] = {}
-        self._borderless: dict[ChunkKey, Borderless] = {}
+        self._ground = Ground()
         self._lit: dict[NodeKey, core.NodePath] = {}
         self.shown: Mapping[ChunkKey | NodeKey, core.NodePath] = self._paths
 
@@ -42,24 +42,16 @@ class Stage:
         self._lit.clear()
         self._paths.clear()
         self._poses.clear()
-        self._borderless.clear()
+        self._ground.clear()
 
     def _show_chunk(self, event: ChunkLoaded) -> core.NodePath | None:
-        if not isinstance(value := event.value, core.NodePath):
-            return None
-        path = self._paths[event.key] = value.instance_to(self._parent)
-        if isinstance(value, Borderless):
-            self._borderless[event.key] = value
-            self._stitch_around(event.key)
-        value.get_bounds()  # They may be stale. Found now, they count against poll's budget.
+        if (path := self._ground.show(event, self._parent)) is not None:
+            self._paths[event.key] = path
         return path
 
     def _hide_chunk(self, event: ChunkUnloaded) -> None:
         if (path := self._paths.pop(event.key, None)) is not None:
-            path.detach_node()
-            if self._borderless.pop(event.key, None) is not None and not event.replaced:
-                self._stitch_around(event.key)
-            meshes.release_buffers(event.value)
+            self._ground.hide(event, path)
 
     def _show_node(self, event: NodeLoaded) -> core.NodePath:
         # Scale goes on the model alone. Inherited, an uneven one would shear the children and a zero would lose them.
@@ -103,12 +95,6 @@ class Stage:
         elif isinstance(event.value, core.Texture):
             event.value.release_all()
 
-    def _stitch_around(self, key: ChunkKey) -> None:
-        for each in _square(key, -1):
-            if (chunk := self._borderless.get(each)) is not None:
-                _, right, far, corner = map(self._borderless.get, _square(each, 1))
-                chunk.stitch(right, far, corner)
-
 
 _HANDLERS: dict[type, Callable[[Stage, Any], core.NodePath | None]] = {
     ChunkLoaded: Stage._show_chunk,
@@ -117,7 +103,3 @@ _HANDLERS: dict[type, Callable[[Stage, Any], core.NodePath | None]] = {
     NodeUnloaded: Stage._hide_node,
     AssetUnloaded: Stage._release_asset,
 }
-
-
-def _square(key: ChunkKey, step: int) -> Iterator[ChunkKey]:
-    return (ChunkKey(key.channel, key.cx + dx, key.cz + dz) for dz in (0, step) for dx in (0, step))
