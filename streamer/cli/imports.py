@@ -9,6 +9,7 @@ from streamer import extras
 from streamer.cli import options
 from streamer.maps import earth
 from streamer.tools import terminal
+from streamer.tools.importers.gltf.writing import import_gltf
 from streamer.tools.importers.height_files import RawLayout
 from streamer.tools.importers.heightmap import import_heightmap
 from streamer.tools.importers.pictures import Encoding
@@ -134,6 +135,22 @@ def scene(
     _warn_of([f"{path} was not found; copy it into {world}, or give its root with --assets" for path in done.missing])
     terminal.say(
         f'Imported {_counted(done.nodes, "node")} and {_counted(done.copied, "other file")} as "{channel}" in {world}.'
+    )
+
+
+@app.command()
+def gltf(
+    file: Annotated[Path, typer.Argument(help="A .glb or .gltf scene, as Blender, Godot or Unity exports it.")],
+    world: _World,
+    channel: _Channel = "objects",
+) -> None:
+    """Import an editor's scene: a node for each object, and an asset for each distinct mesh."""
+    with terminal.progress("Importing") as report:
+        done = import_gltf(file, world, channel=channel, on_progress=report)
+    _warn_of(done.warnings)
+    terminal.say(
+        f"Imported {_counted(done.nodes, 'node')}, {_counted(done.assets, 'asset')} and "
+        f'{_counted(done.textures, "texture")} as "{channel}" in {world}. Wrote {_counted(done.written, "file")}.'
     )
 
 

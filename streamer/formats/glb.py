@@ -25,6 +25,12 @@ def split(data: bytes) -> tuple[bytes, memoryview]:
     return bytes(text).rstrip(b"\0"), buffer if buffer_type == b"BIN\0" else memoryview(b"")
 
 
+def join(text: bytes, buffer: bytes) -> bytes:
+    chunks = [(b"JSON", text + b" " * (-len(text) % 4)), (b"BIN\0", buffer + bytes(-len(buffer) % 4))]
+    body = b"".join(_CHUNK_HEADER.pack(len(content), kind) + content for kind, content in chunks if content)
+    return b"glTF" + _HEADER.pack(2, _HEADER.size + len(body))[4:] + body
+
+
 def _chunk(data: memoryview) -> tuple[bytes, memoryview, memoryview]:
     """The first chunk's type and content, and what follows it."""
     size_bytes, kind = _CHUNK_HEADER.unpack(bytes(data[: _CHUNK_HEADER.size]).ljust(_CHUNK_HEADER.size, b"\0"))

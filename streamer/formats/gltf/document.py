@@ -50,8 +50,10 @@ class Document:
         self._spent_bytes = 0
         text, self._own_buffer = glb.split(file.data)
         tree = json_text.parse(text, "its JSON")
-        self._check(_converted(tree, schema.Header))
-        self.root = _converted(tree, schema.Root)
+        self._check(converted(tree, schema.Header))
+        self.root = converted(tree, schema.Root)
+        self.written: dict[str, Any] = tree
+        """With all that `root` passes over."""
 
     def warn(self, message: str) -> None:
         if message not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
@@ -158,7 +160,7 @@ class Document:
             except ValueError:
                 raise InvalidInputError(f'the data of "{uri[:40]}…" is damaged') from None
         if _ABSOLUTE.match(uri):
-            raise InvalidInputError(f'it names "{uri}", but may only name files of the world, by relative paths')
+            raise InvalidInputError(f'it names "{uri}", but may only name files by relative paths')
         data = self._file.read(unquote(uri))
         self.spend(len(data))
         return data
@@ -189,7 +191,7 @@ def unsupported(extension: str) -> InvalidInputError:
     return InvalidInputError(f"the glTF extension {extension} is not supported; export the model without it")
 
 
-def _converted(tree: Any, kind: type[_T]) -> _T:
+def converted(tree: Any, kind: type[_T]) -> _T:
     try:
         return msgspec.convert(tree, kind, strict=False)  # A whole number may be written as 1.0.
     except (msgspec.ValidationError, UnicodeError) as error:

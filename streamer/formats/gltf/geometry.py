@@ -42,12 +42,7 @@ def read(document: Document, primitive: schema.Primitive) -> Geometry | None:
     if "POSITION" not in primitive.attributes:
         document.warn("a primitive with no POSITION is left out")
         return None
-    positions = item(document.root.accessors, primitive.attributes["POSITION"], "accessor")
-    if positions.buffer_view is None and _DRACO in (primitive.extensions or ()):
-        raise unsupported(_DRACO)
-    if len(primitive.attributes) > limits.MESH_ATTRIBUTES:
-        raise LimitError(f"a mesh has more than the limit of {limits.MESH_ATTRIBUTES} attributes")
-    count = len(document.rows(primitive.attributes["POSITION"], [3], "POSITION"))
+    count = _count_vertices(document, primitive)
     corners = _listed(document, _indices(document, primitive, count), primitive.mode)
     if not corners.size:
         return None
@@ -70,6 +65,23 @@ def read(document: Document, primitive: schema.Primitive) -> Geometry | None:
             moved = attributes["POSITION"] + target["POSITION"]
             target["NORMAL"] = _vertex_normals(moved, corners) - attributes["NORMAL"]
     return Geometry(attributes, targets, corners)
+
+
+def has_vertices(document: Document, primitive: schema.Primitive) -> bool:
+    if (positions := primitive.attributes.get("POSITION")) is None:
+        return False
+    corners = positions if primitive.indices is None else primitive.indices
+    return item(document.root.accessors, corners, "accessor").count > 0
+
+
+def used_vertices(document: Document, primitive: schema.Primitive) -> tuple[Array, Array]:
+    """The numbers of the vertices that it uses, and its indices into those."""
+    count = _count_vertices(document, primitive)
+    for given in (primitive.attributes, *primitive.targets):
+        for name, index in given.items():
+            if (found := item(document.root.accessors, index, "accessor").count) != count:
+                raise InvalidInputError(f"a mesh has {count} positions but {found} of {name}")
+    return np.unique(_indices(document, primitive, count), return_inverse=True)
 
 
 def tangents(geometry: Geometry, uvs: Array | None) -> Array:
@@ -95,6 +107,15 @@ def unit(vectors: Array) -> Array:
     lengths = np.linalg.norm(vectors.astype(float, copy=False), axis=1, keepdims=True)
     scaled: Array = vectors / np.where(lengths, lengths, 1)
     return scaled
+
+
+def _count_vertices(document: Document, primitive: schema.Primitive) -> int:
+    positions = item(document.root.accessors, primitive.attributes["POSITION"], "accessor")
+    if positions.buffer_view is None and _DRACO in (primitive.extensions or ()):
+        raise unsupported(_DRACO)
+    if len(primitive.attributes) > limits.MESH_ATTRIBUTES:
+        raise LimitError(f"a mesh has more than the limit of {limits.MESH_ATTRIBUTES} attributes")
+    return len(document.rows(primitive.attributes["POSITION"], [3], "POSITION"))
 
 
 def _indices(document: Document, primitive: schema.Primitive, count: int) -> Array:

@@ -1,8 +1,9 @@
 """The world that an import writes to. If the import fails, the world is left as it was."""
 
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -28,16 +29,27 @@ class Destination:
             return location.read_bytes() if disk.is_file(location) else None
 
     def write_file(self, path: str, data: bytes) -> None:
-        location = self._folder.locate(path)
-        with os_errors(location):
-            if disk.exists(location):
-                private = Path(self._folder.name, checkouts.PRIVATE_FOLDER)
-                kept = Path(self._copies.enter_context(tempfile.TemporaryDirectory(dir=private)), "file")
-                shutil.copy2(location, kept)
-                self._undo.callback(disk.system.replace, kept, location)
-            else:
-                self._undo.callback(_remove, _first_missing(location))
-        self._folder.write(path, data)
+        self.write_files({path: data})
+
+    def write_files(
+        self, files: Mapping[str, bytes], on_progress: Callable[[float], None] = lambda share: None
+    ) -> None:
+        """In order. Finding a place lists its folder anew after each change there, so all are found first."""
+        locations = list(map(self._folder.locate, files))
+        for folder in {location.parent for location in locations}:
+            disk.remove_abandoned(folder)
+        for done, (location, data) in enumerate(zip(locations, files.values(), strict=True), 1):
+            with os_errors(location):
+                if disk.exists(location):
+                    private = Path(self._folder.name, checkouts.PRIVATE_FOLDER)
+                    kept = Path(self._copies.enter_context(tempfile.TemporaryDirectory(dir=private)), "file")
+                    shutil.copy2(location, kept)
+                    self._undo.callback(disk.system.replace, kept, location)
+                else:
+                    self._undo.callback(_remove, _first_missing(location))
+                disk.make_folder(location.parent)
+                disk.write_whole(location, data)
+            on_progress(done / len(files))
 
     def existing(self, name: str) -> Channel | None:
         return self.editor.channels.get(name)
@@ -81,6 +93,11 @@ def importing(folder: Path, block_size: float = 4.0) -> Iterator[Destination]:
 
 def has_world(folder: Path) -> bool:
     return disk.is_folder(folder) and Folder(folder).find(manifest.PATH) is not None
+
+
+def portable(name: str) -> str:
+    """A file name that every system and locale takes, and that a build does not leave out as hidden."""
+    return re.sub(r"^\.|\.$|[^\w.-]|^(?=(con|prn|aux|nul|com\d|lpt\d)\b)", "_", name[-60:], flags=re.I | re.ASCII)
 
 
 def _first_missing(location: Path) -> Path:

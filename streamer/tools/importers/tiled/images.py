@@ -3,7 +3,6 @@
 import base64
 import io
 import itertools
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from streamer.files.storage import disk
 from streamer.files.storage.blobs import read_whole
 from streamer.formats import tile_map
 from streamer.model import paths
+from streamer.tools.importers.destination import portable
 from streamer.tools.importers.tiled import documents
 from streamer.tools.importers.tiled.references import References
 from streamer.tools.importers.tiled.schema import rgba
@@ -69,8 +69,3 @@ class Images:
         self._taken.add(paths.fold(path))
         self.files[path], self.sizes[path] = data, image.size
         return path
-
-
-def portable(name: str) -> str:
-    """A file name that every system and locale takes, and that a build does not leave out as hidden."""
-    return re.sub(r"^\.|\.$|[^\w.-]|^(?=(con|prn|aux|nul|com\d|lpt\d)\b)", "_", name[-60:], flags=re.I | re.ASCII)

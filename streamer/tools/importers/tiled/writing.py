@@ -13,10 +13,9 @@ from msgspec import Struct
 from streamer.errors import CorruptDataError, InvalidInputError
 from streamer.formats import json_text, scene_file, tile_map
 from streamer.model.channels import Raster, Scene
-from streamer.tools.importers.destination import Destination, importing
+from streamer.tools.importers.destination import Destination, importing, portable
 from streamer.tools.importers.tiled import documents
 from streamer.tools.importers.tiled.conversion import convert, count_of
-from streamer.tools.importers.tiled.images import portable
 from streamer.tools.importers.tiled.maps import Tiles, read_source
 from streamer.tools.importers.tiled.naming import Earlier, Given, Names
 from streamer.tools.importers.tiled.objects import Thing
