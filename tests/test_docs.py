@@ -8,7 +8,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/maps.md", "docs/shipping.md", "docs/changing.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/maps.md", "docs/shipping.md", "docs/changing.md", "docs/servers.md"]
+)
 def test_whole_programs_run(page, town_pack, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     programs = re.findall(r"```python\n(import .*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
