@@ -24,8 +24,10 @@ from streamer.model.channels import Channel
 from streamer.model.events import Event
 from streamer.model.interpolation import Method
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey
+from streamer.model.transforms import Vector
 from streamer.runtime import threads
 from streamer.runtime.changes import AsyncChanges, Changes
+from streamer.runtime.raycast import Raycaster
 from streamer.runtime.sampling import Sampler
 from streamer.runtime.session import Session
 from streamer.runtime.window import Hold, Window, checked_area, known_empty, windows_of
@@ -112,6 +114,12 @@ class _Streaming(Placed):
                 raster, self.block_size, session.delivered.chunk, partial(known_empty, session)
             )
         return self._samplers[channel].sample(x, z, method)
+
+    def raycast(self, channel: str, origin: ArrayLike, direction: ArrayLike, max_distance: float) -> Vector | None:
+        """The (x, y, z) at which a ray meets the surface that `sample` describes, within `max_distance` metres."""
+        raster = channel_model.find_raster(self.channels, channel)
+        caster = Raycaster(raster, self.block_size, self._session.delivered, partial(self.sample, channel))
+        return caster.cast(origin, direction, max_distance)
 
     def is_loaded(self, key: ChunkKey | NodeKey | AssetKey) -> bool:
         """Whether the last event for this key was a Loaded."""
