@@ -6,6 +6,8 @@ import numpy as np
 from panda3d import core
 
 from streamer.engines.panda3d import gil
+from streamer.model import interpolation
+from streamer.model.chunks import Chunk
 from streamer.model.grid import Array
 
 VERTEX = np.dtype([("position", "f4", 3), ("normal", "f4", 3), ("colour", "u1", 4)])
@@ -17,6 +19,9 @@ NODE_BYTES = 1024
 _STATIC = core.Geom.UH_static
 _PRIMITIVES = {1: core.GeomPoints, 2: core.GeomLines, 3: core.GeomTriangles}
 _QUICK_COPY_BYTES = 2**17
+# Chunks with transforms of their own round a shared vertex differently, which leaves pinholes along the seam. With
+# none at all, distant ground would lose its precision. So all chunks in a square of this size share one.
+_ANCHOR_M = 4096
 
 
 class Model(core.NodePath):
@@ -82,6 +87,31 @@ class Built(Model):
     def _keep(self, surfaces: Iterable[Surface]) -> None:
         self._surfaces = {each.geom.this: each for each in surfaces}
 
+    def release_buffers(self) -> None:
+        _release(self, self._surfaces)
+
+
+def name_of(chunk: Chunk) -> str:
+    key = chunk.key
+    return f"{key.channel} {key.cx} {key.cz}" + f" level {key.level}" * bool(key.level)
+
+
+def anchor(path: core.NodePath, chunk: Chunk) -> tuple[int, int]:
+    """Put a chunk's node near it. Returns the (x, z) that its vertices count from."""
+    x, z = (round(each / _ANCHOR_M) * _ANCHOR_M for each in chunk.origin)
+    if x or z:
+        path.set_pos(x, z, 0)
+    return x, z
+
+
+def square_of(chunk: Chunk) -> Array:
+    """A raster's samples with those on its far edges. With no border, the last ones stand in for those."""
+    side = len(chunk.data)
+    border = (len(chunk.padded) - side) // 2
+    if border:
+        return chunk.padded[border : border + side + 1, border : border + side + 1]
+    return interpolation.with_far_edges(chunk.data, None, None, None)
+
 
 def mesh(name: str, vertices: Array, triangles: Array | None = None) -> core.NodePath:
     """`triangles` holds the numbers of their corners, anticlockwise. Without it, every three vertices are one."""
@@ -132,7 +162,13 @@ def geom_nodes(path: core.NodePath) -> list[core.GeomNode]:
 
 def release_buffers(path: core.NodePath) -> None:
     """Free the graphics card's copy of the geometry. Drawing it again uploads it again."""
-    surfaces: Mapping[int, Surface] = path._surfaces if isinstance(path, Built) else {}
+    if isinstance(path, Built):
+        path.release_buffers()
+    else:
+        _release(path, {})
+
+
+def _release(path: core.NodePath, surfaces: Mapping[int, Surface]) -> None:
     for node in geom_nodes(path):
         for index in range(node.get_num_geoms()):
             # A game that has changed a geom has a copy of it, since Panda3D copies what another holds and has read.
