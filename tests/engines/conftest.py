@@ -9,3 +9,14 @@ def studio():
 
     with closing(Studio()) as opened:
         yield opened
+
+
+@pytest.fixture
+def card():
+    """A studio with OpenGL."""
+    from tests.engines.studio import PIPES, Studio
+
+    if not ((pipe := PIPES.make_module_pipe("p3headlessgl")) and pipe.is_valid()):
+        pytest.skip("there is no OpenGL without a display here")
+    with closing(Studio(pipe)) as opened:
+        yield opened

@@ -68,6 +68,9 @@ class Studio:
         self.camera.set_pos_hpr(position, hpr)
         self.camera.node().get_lens().set_film_size(side_m, side_m)
         self.camera.node().get_lens().set_near_far(1, 1000)
+        return self.picture()
+
+    def picture(self):
         self.engine.render_frame()
         return np.frombuffer(self.buffer.get_screenshot().get_ram_image_as("RGB"), "u1").reshape(PIXELS, PIXELS, 3)
 

@@ -1,5 +1,3 @@
-from contextlib import closing
-
 import numpy as np
 import pytest
 from panda3d import core
@@ -8,19 +6,10 @@ import streamer
 from streamer.engines import panda3d
 from streamer.engines.panda3d import Shaders, forest_decoder
 from streamer.tools.island import models
-from tests.engines.studio import BACKGROUND, PIPES, Studio, is_colour
+from tests.engines.studio import BACKGROUND, is_colour
 
 TREE = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4"), ("scale", "f4"), ("heading", "f4"), ("kind", "u1")])
 GROVE = np.array([(-20, 0, 5, 1, 0, 0), (-8, 2, 9, 2, 30, 1), (9, -1, -7, 1.5, 200, 0), (20, 0, 3, 1, 90, 2)], TREE)
-
-
-@pytest.fixture
-def card():
-    """A studio with OpenGL."""
-    if not ((pipe := PIPES.make_module_pipe("p3headlessgl")) and pipe.is_valid()):
-        pytest.skip("there is no OpenGL without a display here")
-    with closing(Studio(pipe)) as opened:
-        yield opened
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,25 @@ from streamer.engines.panda3d import heap
 
 with extras.needed("panda3d", "Drawing with Panda3D"):
     from streamer.engines.panda3d.assets import asset_decoders
+    from streamer.engines.panda3d.depth import split_depth
     from streamer.engines.panda3d.forests import forest_decoder
     from streamer.engines.panda3d.meshes import Model
+    from streamer.engines.panda3d.paints import Cover, Imagery, Splat
     from streamer.engines.panda3d.shaders import Shaders
     from streamer.engines.panda3d.stage import Stage
     from streamer.engines.panda3d.terrain import terrain_decoder
 
 heap.freeze_break()
 
-__all__ = ["Model", "Shaders", "Stage", "asset_decoders", "forest_decoder", "terrain_decoder"]
+__all__ = [
+    "Cover",
+    "Imagery",
+    "Model",
+    "Shaders",
+    "Splat",
+    "Stage",
+    "asset_decoders",
+    "forest_decoder",
+    "split_depth",
+    "terrain_decoder",
+]

@@ -54,11 +54,10 @@ class _Planter:
     def __init__(self, models: Models, shaders: Shaders | None, ground: str | None, fields: Fields | None) -> None:
         self._models, self._shaders, self._ground, self._fields = models, shaders, ground, fields
         self._species: dict[Any, Species] = {}
-        self._attribs: dict[float, core.ShaderAttrib] = {}
         self._lock = threading.Lock()
 
     def decode(self, chunk: Chunk) -> meshes.Model:
-        columns = {name: chunk.data[name] for name in chunk.data.dtype.names or ()}
+        columns: dict[str, Any] = {name: chunk.data[name] for name in chunk.data.dtype.names or ()}
         columns |= self._fields(chunk) if self._fields else {}
         path = core.NodePath(core.GeomNode(meshes.name_of(chunk)))
         instances = self._instances(chunk, columns, meshes.anchor(path, chunk))
@@ -70,7 +69,7 @@ class _Planter:
             if species and species.parts and len(chosen := instances[is_kind & has_ground]):
                 stands.append((species, chosen))
         if self._shaders:
-            return _instanced(path, stands, self._attrib(self._shaders, chunk))
+            return _instanced(path, stands, self._shaders._attrib("tree", chunk.size / 2**chunk.key.level))
         return _batched(path, stands)
 
     def _instances(self, chunk: Chunk, columns: Mapping[str, Any], anchor: tuple[int, int]) -> Array:
@@ -100,11 +99,6 @@ class _Planter:
             if kind not in self._species:
                 self._species[kind] = Species(model, is_shaded=self._shaders is not None)
             return self._species[kind]
-
-    def _attrib(self, shaders: Shaders, chunk: Chunk) -> core.ShaderAttrib:
-        if (side := chunk.size / 2**chunk.key.level) not in self._attribs:
-            self._attribs[side] = shaders._attrib("tree", side)
-        return self._attribs[side]
 
 
 def _column(chunk: Chunk, columns: Mapping[str, Any], name: str, default: float | None) -> Array:
@@ -137,6 +131,8 @@ def _heights(ground: Chunk | None, x: Array, z: Array) -> tuple[Array, Array]:
     if ground.data.ndim != 2:
         raise InvalidInputError(f'ground must be a raster of one band, which "{ground.key.channel}" is not')
     side, square = len(ground.data), meshes.square_of(ground).astype(float)
+    if (is_bare := meshes.bare_samples(ground)) is not None:
+        square[meshes.square_of(ground, is_bare)] = np.nan
     u, v = (
         ((each - start) * side / ground.size).clip(0, side) for each, start in zip((x, z), ground.origin, strict=True)
     )

@@ -8,7 +8,7 @@ from panda3d import core
 from streamer.engines.panda3d import gil
 from streamer.model import interpolation
 from streamer.model.chunks import Chunk
-from streamer.model.grid import Array
+from streamer.model.grid import Array, Mask
 
 VERTEX = np.dtype([("position", "f4", 3), ("normal", "f4", 3), ("colour", "u1", 4)])
 """The layout of `FORMAT`."""
@@ -104,13 +104,23 @@ def anchor(path: core.NodePath, chunk: Chunk) -> tuple[int, int]:
     return x, z
 
 
-def square_of(chunk: Chunk) -> Array:
-    """A raster's samples with those on its far edges. With no border, the last ones stand in for those."""
-    side = len(chunk.data)
-    border = (len(chunk.padded) - side) // 2
-    if border:
-        return chunk.padded[border : border + side + 1, border : border + side + 1]
-    return interpolation.with_far_edges(chunk.data, None, None, None)
+def square_of(chunk: Chunk, padded: Array | None = None) -> Array:
+    """A raster's samples, or a mask of them, with its far edges. With no border, the last ones stand in for those."""
+    side, padded = len(chunk.data), chunk.padded if padded is None else padded
+    if border := (len(padded) - side) // 2:
+        return padded[border : border + side + 1, border : border + side + 1]
+    return interpolation.with_far_edges(padded, None, None, None)
+
+
+def bare_samples(chunk: Chunk) -> Mask | None:
+    """Those of `padded` that are neither written nor generated. None if none is."""
+    if chunk._bare is None:
+        return None
+    side, wide = len(chunk.data), len(chunk.padded)
+    block = side // len(chunk.present)
+    blocks = (np.arange(wide) + -((wide - side) // 2) % block) // block
+    is_bare: Mask = chunk._bare[blocks[:, None], blocks]
+    return is_bare
 
 
 def mesh(name: str, vertices: Array, triangles: Array | None = None) -> core.NodePath:

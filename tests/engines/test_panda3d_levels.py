@@ -1,0 +1,159 @@
+"""Terrain at many levels, against a magenta sky."""
+
+import numpy as np
+import pytest
+from panda3d import core
+
+import streamer
+from streamer.engines.panda3d import Shaders, split_depth, terrain_decoder
+from tests.engines.studio import BACKGROUND, is_colour
+
+SIDE = 8
+
+
+def crags(x, z):
+    """Steep, and rough at every scale."""
+    waves = [(0.61**n * 150, 0.004 * 1.9**n, 2.4 * n) for n in range(9)]
+    return sum(high * np.sin(fast * (x * np.cos(turn) + z * np.sin(turn)) + turn) for high, fast, turn in waves)
+
+
+def by_height(x, y, z, slope):
+    return np.stack([0.2 + 0 * y, 0.6 + 0.3 * np.sin(y / 20), (slope / 4).clip(0, 0.3)], axis=-1)
+
+
+def loaded(decode, border, level, cx, cz):
+    at = np.arange(-border, SIDE + border)
+    padded = crags((cx * SIDE + at) << level, (cz * SIDE + at[:, None]) << level).astype("f4")
+    key, size, inner = streamer.ChunkKey("height", cx, cz, level), SIDE << level, slice(border, border + SIDE)
+    chunk = streamer.Chunk(key, (cx * size, cz * size), size, padded[inner, inner], padded, np.ones((2, 2), bool))
+    return streamer.ChunkLoaded(key, chunk, decode(chunk))
+
+
+def quarters(level, cx, cz):
+    return [(level - 1, 2 * cx + dx, 2 * cz + dz) for dz in (0, 1) for dx in (0, 1)]
+
+
+class Quadtree:
+    """Splits and merges as it is told, so that neighbours can differ by more than any window would let them."""
+
+    def __init__(self, stage, decode, border, level):
+        self.stage, self.decode, self.border, self.shown, self.cached = stage, decode, border, {}, {}
+        self.swap([], [(level, cx, cz) for cx in (-1, 0) for cz in (-1, 0)])
+
+    def swap(self, old, new):
+        for event in map(self.shown.pop, old):
+            self.stage.handle(streamer.ChunkUnloaded(event.key, event.chunk, event.value, replaced=True))
+        for cell in new:
+            self.shown[cell] = self.cached[cell] = self.cached.get(cell) or loaded(self.decode, self.border, *cell)
+            self.stage.handle(self.shown[cell])
+
+    def covering(self, x, z):
+        return next(cell for cell in self.shown if cell[1:] == (x // SIDE >> cell[0], z // SIDE >> cell[0]))
+
+    def shuffle(self, rng, changes):
+        for _ in range(changes):
+            level, cx, cz = cell = self.covering(*rng.normal(0, 60, 2).clip(-500, 500).astype(int).tolist())
+            parent = level + 1, cx >> 1, cz >> 1
+            if rng.random() < 0.3 and all(each in self.shown for each in quarters(*parent)):
+                self.swap(quarters(*parent), [parent])
+            elif level:
+                self.swap([cell], quarters(*cell))
+
+    def rims(self):
+        """For each whole metre along each edge, what every tile there draws: height, normal and colour."""
+        found = {}
+        for (level, _, _), event in self.shown.items():
+            data = event.value.node().get_geom(0).get_vertex_data().get_array(0).get_handle().get_data()
+            words = np.frombuffer(data, "f4").reshape(-1, 7)[: (SIDE + 1) ** 2].reshape(SIDE + 1, SIDE + 1, 7)
+            numbers = np.concatenate([words[..., :6], words.view("u1")[..., 24:] / 255], axis=-1)
+            for edge in (numbers[0], numbers[-1], numbers[:, 0], numbers[:, -1]):
+                at = np.arange((SIDE << level) + 1) / 2**level
+                for x, z, *rest in np.array([np.interp(at, range(SIDE + 1), each) for each in edge.T]).T.tolist():
+                    found.setdefault((x, z), []).append(rest)
+        return found
+
+
+@pytest.mark.parametrize("border", [0, 1, 2])
+def test_tiles_of_any_levels_agree_on_height_light_and_colour_along_their_edges(studio, border):
+    tree, rng = Quadtree(studio.stage, terrain_decoder(by_height), border, 6), np.random.default_rng(border)
+    for changes in (8, 30, 60):
+        tree.shuffle(rng, changes)
+        inner = [each for place, each in tree.rims().items() if max(map(abs, place)) < 512]
+        assert max(np.abs(np.subtract(one, each[0])).max() for each in inner for one in each) < 0.005
+    assert len({cell[0] for cell in tree.shown}) > 4
+
+
+def look(studio, x, z, height, heading, pitch=-25):
+    lens = core.PerspectiveLens()
+    lens.set_fov(90, 90)
+    lens.set_near_far(0.5, 100_000)
+    studio.camera.node().set_lens(lens)
+    studio.camera.set_pos_hpr((x, z, crags(x, z) + height), (heading, pitch, 0))
+    return studio.picture()
+
+
+def sky_below_the_skyline(picture):
+    """Looking level, ground never overhangs, so in each column all sky is above all ground. Rows run upwards."""
+    is_sky = is_colour(picture, BACKGROUND)
+    return int((is_sky & np.logical_or.accumulate(~is_sky[::-1])[::-1]).sum())
+
+
+@pytest.mark.parametrize("border", [0, 1, 2])
+def test_no_sky_shows_between_tiles_of_any_levels(card, border):
+    shaders = Shaders(card.buffer)
+    shaders.follow(4 * SIDE)
+    tree = Quadtree(card.stage, terrain_decoder(by_height, shaders=shaders), border, 8)
+    tree.shuffle(np.random.default_rng(border), 120)
+    for heading in range(0, 360, 45):
+        picture = look(card, 3, 5, 260, heading, 0)
+        assert sky_below_the_skyline(picture) == 0 and not is_colour(picture[0], BACKGROUND).any()
+    assert not is_colour(look(card, 3, 5, 260, 0, -90), BACKGROUND).any()
+
+
+@pytest.mark.parametrize(("border", "share"), [(1, 0.5), (2, 0.15), (3, 0.01)])
+def test_with_shaders_a_split_at_its_distance_hardly_changes_the_picture(card, border, share):
+    """A narrow border hides some of the parent's normals on a tile's rim, and these tiles are nearly half rim."""
+    sun = core.DirectionalLight("sun")
+    sun.direction = (1, 0.3, -1)
+    card.scene.set_light(card.root.attach_new_node(sun))
+    shaders = Shaders(card.buffer)
+    tree, cell = Quadtree(card.stage, terrain_decoder(by_height, shaders=shaders), border, 4), (4, 0, 0)
+
+    def pixels_changed_by_a_split():
+        """The chunk is 128 m wide, and splits 512 m from the eye."""
+        card.camera.node().set_lens(lens := core.PerspectiveLens())
+        lens.set_fov(16, 16)
+        card.camera.set_pos(64, -400, 320)
+        card.camera.look_at(64, 64, crags(64, 64))
+        before = card.picture()
+        tree.swap([cell], quarters(*cell))
+        after = card.picture()
+        tree.swap(quarters(*cell), [cell])
+        return int((~is_colour(after, before)).sum())
+
+    popping = pixels_changed_by_a_split()
+    shaders.follow(64, height=320)
+    assert popping > 1000 and pixels_changed_by_a_split() < popping * share
+
+
+def test_split_depth_tells_near_things_apart_and_far_things_too(card):
+    """Each pair is a green card just in front of a red one. The lens changes after the call."""
+    card.camera.node().set_lens(lens := core.PerspectiveLens())
+    for column, (distance, gap) in enumerate([(0.2, 0.001), (99, 0.1), (101, 0.1), (50_000, 20)]):
+        for colour, away in (((1, 0, 0, 1), distance + gap), ((0, 1, 0, 1), distance)):
+            (maker := core.CardMaker("card")).set_frame(column / 2 - 1, column / 2 - 0.5, -1, 1)
+            path = card.scene.attach_new_node(maker.generate())
+            path.set_pos_hpr_scale((0, away, 0), (0, 0, 0), away)
+            path.set_color(colour)
+            path.set_bin("fixed", -int(away * 1000))
+
+    def green_share():
+        lens.set_fov(90, 90)
+        lens.set_near_far(0.1, 100_000)
+        return is_colour(card.picture(), (0, 255, 0)).mean()
+
+    assert green_share() < 0.8
+    lens.set_fov(10, 10)
+    lens.set_near_far(1, 10)
+    split_depth(card.camera)
+    assert green_share() == 1 and (lens.near, lens.far) == pytest.approx((0.1, 100_000))
