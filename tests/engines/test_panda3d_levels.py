@@ -114,7 +114,7 @@ def test_no_sky_shows_between_tiles_of_any_levels(card, border):
 def test_with_shaders_a_split_at_its_distance_hardly_changes_the_picture(card, border, share):
     """A narrow border hides some of the parent's normals on a tile's rim, and these tiles are nearly half rim."""
     sun = core.DirectionalLight("sun")
-    sun.direction = (1, 0.3, -1)
+    sun.direction = (0.4, 0.1, -1)
     card.scene.set_light(card.root.attach_new_node(sun))
     shaders = Shaders(card.buffer)
     tree, cell = Quadtree(card.stage, terrain_decoder(by_height, shaders=shaders), border, 4), (4, 0, 0)

@@ -69,7 +69,8 @@ vec3 light_on(vec3 seen, vec3 normal) {
 
 void emit(vec3 point, vec3 normal, vec4 colour) {
     vec3 seen = (p3d_ModelViewMatrix * vec4(point, 1)).xyz;
-    shade = min(colour * p3d_ColorScale * vec4(light_on(seen, normalize(p3d_NormalMatrix * normal)), 1), 1.0);
+    normal = normalize(p3d_NormalMatrix * normal) * length(normal);  // Half way between two, it is as lit as they are.
+    shade = min(colour * p3d_ColorScale * vec4(light_on(seen, normal), 1), 1.0);
     depth = -seen.z;
     gl_Position = p3d_ModelViewProjectionMatrix * vec4(point, 1);
 }
