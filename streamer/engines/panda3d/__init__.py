@@ -8,10 +8,12 @@ from streamer.engines.panda3d import heap
 
 with extras.needed("panda3d", "Drawing with Panda3D"):
     from streamer.engines.panda3d.assets import asset_decoders
+    from streamer.engines.panda3d.colliders import Colliders
     from streamer.engines.panda3d.depth import split_depth
     from streamer.engines.panda3d.forests import forest_decoder
     from streamer.engines.panda3d.meshes import Model
     from streamer.engines.panda3d.paints import Cover, Imagery, Splat
+    from streamer.engines.panda3d.picking import Hit, pick
     from streamer.engines.panda3d.shaders import Shaders
     from streamer.engines.panda3d.stage import Stage
     from streamer.engines.panda3d.terrain import terrain_decoder
@@ -19,7 +21,9 @@ with extras.needed("panda3d", "Drawing with Panda3D"):
 heap.freeze_break()
 
 __all__ = [
+    "Colliders",
     "Cover",
+    "Hit",
     "Imagery",
     "Model",
     "Shaders",
@@ -27,6 +31,7 @@ __all__ = [
     "Stage",
     "asset_decoders",
     "forest_decoder",
+    "pick",
     "split_depth",
     "terrain_decoder",
 ]

@@ -4,7 +4,7 @@ import numpy as np
 from panda3d import core
 
 from streamer.engines.panda3d import gil
-from streamer.formats.gltf import baked
+from streamer.formats.gltf import baked, clips
 from streamer.model.grid import Array
 
 _TABLES = "xyzhprijk"
@@ -29,6 +29,7 @@ class Skeleton:
         self.character.force_update()
 
     def add_clips(self) -> None:
+        is_y_up = core.LVector3.forward() == (0, 0, 1)
         for clip in gil.in_turns(self._rig.clips):
             bundle = core.AnimBundle(clip.name, clip.rate_hz, clip.frames)
             channels: dict[int | None, core.AnimGroup] = {None: core.AnimGroup(bundle, "<skeleton>")}
@@ -36,7 +37,7 @@ class Skeleton:
             for number, tables in gil.in_turns(enumerate(clip.joints)):
                 joint = self._rig.joints[number]
                 channels[number] = channel = core.AnimChannelMatrixXfmTable(channels[joint.parent], joint.name)
-                for letter, table in zip(_TABLES, tables, strict=True):
+                for letter, table in zip(_TABLES, _y_up(tables) if is_y_up else tables, strict=True):
                     channel.set_table(letter, self._table(table))
             morph = core.AnimGroup(bundle, "morph")
             for number, tables in gil.in_turns(clip.sliders.items()):
@@ -89,3 +90,13 @@ class Skeleton:
     def _table(self, data: bytes) -> core.CPTA_float:
         self.nbytes += len(data) + _TABLE_BYTES
         return core.CPTA_float(core.PTA_float(memoryview(data).cast("f")))
+
+
+def _y_up(tables: tuple[bytes, ...]) -> tuple[bytes, ...]:
+    """The same turns, for a Panda3D that is set to "y-up-left", as Ursina sets it. Its angles are about other axes."""
+    halves = np.radians(np.broadcast_arrays(*(np.frombuffer(each, np.float32) for each in tables[3:6]))) / 2.0
+    (sh, sp, sr), (ch, cp, cr) = np.sin(halves), np.cos(halves)
+    x, y = ch * sp * cr - sh * cp * sr, ch * cp * sr + sh * sp * cr
+    z, w = sh * cp * cr + ch * sp * sr, ch * cp * cr - sh * sp * sr
+    unused = np.zeros((1, 3))
+    return (*tables[:3], *clips.joint_tables(unused, np.column_stack([-x, -y, z, w]), unused)[3:6], *tables[6:])

@@ -59,7 +59,7 @@ class _Builder:
         root, skeleton = core.NodePath(core.ModelRoot(self._model.path)), self._skeleton
         # A glTF model faces +z, which is -y with z up, but the world's +z is +y. An `Actor` keeps its character's turn.
         top = root.attach_new_node(skeleton.character if skeleton else core.ModelRoot(self._model.scene_name))
-        top.set_h(180)
+        top.set_mat(core.LMatrix4.scale_mat(-1, -1, 1))  # Not `set_h`, whose axis a game may configure.
         paths: list[core.NodePath] = []
         for node in gil.in_turns(self._model.nodes):
             paths.append(self._add_node(node, top if node.parent is None else paths[node.parent]))
