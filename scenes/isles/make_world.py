@@ -20,23 +20,27 @@ ISLANDS = [(-64, -64), (20_000, -9_000), (-48_000, 30_000)]
 """The first column and row of each."""
 GROUND = np.array([(38, 98, 160), (66, 160, 196), (238, 216, 156), (120, 188, 88), (78, 152, 82)])
 EDGES = np.array([(38, 98, 160), (52, 128, 180), (236, 248, 250), (84, 148, 76), (98, 170, 84)])
-SEA, SHALLOWS, SAND, GRASS, WOOD = range(5)
-OAK, PINE, MAPLE, ROCK, DAISIES, POPPIES, CIRCLE, GEM = range(81, 89)
+SEA, SHALLOWS, SAND, GRASS, WOOD, SURF = range(6)
+OAK, PINE, MAPLE, ROCK, DAISIES, POPPIES, CIRCLE, GEM = range(97, 105)
 FLIP_X = 1 << 31
 
 
 def paint_ground(rng: np.random.Generator) -> Image.Image:
-    """A row for each kind of ground, and in it a tile for each set of corners that belong to the next kind."""
+    """A row for each kind of ground, and in it a tile for each set of corners that belong to the next kind.
+
+    The last row is the shallows again, with a wave up the beach.
+    """
     v, u = (np.mgrid[:TILE, :TILE] + 0.5) / TILE
     weights = [(1 - u) * (1 - v), u * (1 - v), (1 - u) * v, u * v]
-    sheet = np.zeros((5, TILE, 16, TILE, 3))
-    for kind, corners in np.ndindex(5, 16):
+    sheet = np.zeros((6, TILE, 16, TILE, 3))
+    for row, corners in np.ndindex(6, 16):
+        kind, shore = (SHALLOWS, 0.56) if row == SURF else (row, 0.42)
         share = sum(weight * (corners >> bit & 1) for bit, weight in enumerate(weights))
         share = (share + 0.06 * np.sin(4 * np.pi * u) * np.cos(4 * np.pi * v))[..., None]
         above = min(kind + 1, WOOD)
-        tile = np.where(share > 0.56, GROUND[above], np.where(share > 0.42, EDGES[above], GROUND[kind]))
-        sheet[kind, :, corners] = tile + rng.choice([0, 7, -6], (TILE, TILE // 2, 1), p=[0.9, 0.05, 0.05]).repeat(2, 1)
-    return Image.fromarray(sheet.clip(0, 255).astype("u1").reshape(5 * TILE, 16 * TILE, 3))
+        tile = np.where(share > shore + 0.14, GROUND[above], np.where(share > shore, EDGES[above], GROUND[kind]))
+        sheet[row, :, corners] = tile + rng.choice([0, 7, -6], (TILE, TILE // 2, 1), p=[0.9, 0.05, 0.05]).repeat(2, 1)
+    return Image.fromarray(sheet.clip(0, 255).astype("u1").reshape(6 * TILE, 16 * TILE, 3))
 
 
 def paint_props(gids: range) -> Image.Image:
@@ -85,6 +89,14 @@ def paint_hero() -> Image.Image:
     return hero
 
 
+def paint_clouds(rng: np.random.Generator) -> Image.Image:
+    pen = ImageDraw.Draw(clouds := Image.new("RGBA", (720, 480)))
+    for middle in (110, 90), (480, 200), (250, 380):
+        for x, y in rng.uniform((-50, -10), (50, 10), (14, 2)) + middle:
+            pen.circle((x, y), 22 - abs(x - middle[0]) / 4, "white")
+    return clouds
+
+
 def lay_out_island(rng: np.random.Generator, trees: list[int]) -> dict[str, np.ndarray]:
     def noise(cells: int) -> np.ndarray:
         coarse = Image.fromarray(rng.uniform(-1, 1, (cells, cells)).astype("f4"))
@@ -108,12 +120,24 @@ def lay_out_island(rng: np.random.Generator, trees: list[int]) -> dict[str, np.n
     }
 
 
-def listed(properties: dict[str, float | bool]) -> list[dict]:
+def listed(properties: dict[str, float]) -> list[dict]:
     return [{"name": name, "type": type(value).__name__, "value": value} for name, value in properties.items()]
 
 
-def tileset(name: str, first_gid: int, side: int, solid: range, **more: object) -> dict:
-    tiles = [{"id": gid - first_gid, "properties": listed({"solid": True})} for gid in solid]
+def solid(number: int, *boxes: tuple[int, int, int, int]) -> dict:
+    """A tile with rectangles from the collision editor."""
+    shapes = [{"x": x, "y": y, "width": width, "height": height} for x, y, width, height in boxes]
+    return {"id": number, "objectgroup": {"objects": shapes}}
+
+
+def shore(corners: int) -> dict:
+    """Its wet quarters are walls, and waves run up it."""
+    wet = [(8 * (bit % 2), 8 * (bit // 2), 8, 8) for bit in range(4) if not corners >> bit & 1]
+    waves = [{"tileid": 16 * row + corners, "duration": 700} for row in (SHALLOWS, SURF)]
+    return solid(16 * SHALLOWS + corners, *wet) | ({"animation": waves} if corners else {})
+
+
+def tileset(name: str, first_gid: int, side: int, tiles: list[dict], **more: object) -> dict:
     return dict(
         name=name, image=f"{name}.png", firstgid=first_gid, tilewidth=side, tileheight=side, tiles=tiles, **more
     )
@@ -139,10 +163,14 @@ def lay_out_map(rng: np.random.Generator) -> dict:
             place("gems", GEM, left + int(column) + 0.5, top + int(row) + 0.5)
     layers = [{"type": "tilelayer", "name": name, "chunks": each} for name, each in chunks.items()]
     layers[2:2] = [{"type": "objectgroup", "name": name, "objects": each} for name, each in objects.items()]
+    sky = {"opacity": 0.3, "parallaxx": 1.4, "parallaxy": 1.4, "repeatx": True, "repeaty": True}
+    layers.append({"type": "imagelayer", "name": "clouds", "image": "clouds.png", **sky})
+    # Their pictures end in a shadow, so they stand a little above the foot of their cells.
+    trunks = [solid(number, (12, 24, 8, 5)) | {"properties": listed({"y_sort_origin": -4})} for number in range(4)]
     tilesets = [
-        tileset("ground", 1, TILE, range(1, 1 + 16 * SAND)),
-        tileset("plants", OAK, 32, range(OAK, ROCK + 1), tileoffset={"x": -8}),
-        tileset("things", CIRCLE, 32, range(0), objectalignment="center"),
+        tileset("ground", 1, TILE, [shore(corners) for corners in range(15)]),
+        tileset("plants", OAK, 32, trunks, tileoffset={"x": -8}),
+        tileset("things", CIRCLE, 32, [], objectalignment="center"),
     ]
     return {
         "type": "map",
@@ -165,6 +193,7 @@ def make_world(folder: Path) -> Path:
     paint_props(range(CIRCLE, GEM + 1)).save(folder / "things.png")
     paint_hero().save(world / "hero.png")
     (folder / "isles.tmj").write_text(json.dumps(lay_out_map(rng)))
+    paint_clouds(rng).save(folder / "clouds.png")
     subprocess.run([sys.executable, "-m", "streamer", "import", "tiled", folder / "isles.tmj", world], check=True)
     streamer.build(world, pack)
     return pack

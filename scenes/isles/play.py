@@ -3,7 +3,6 @@
 python scenes/isles/play.py
 """
 
-import math
 import tempfile
 from pathlib import Path
 
@@ -13,40 +12,41 @@ from make_world import make_world
 import streamer
 from streamer.engines.pygame import TileMap, asset_decoders
 
-SPEED_M_PER_S = 7
+SPEED_PIXELS_S = 110
 
 
 class Game:
     def __init__(self, world: streamer.World, tiles: TileMap, screen: pygame.Surface) -> None:
         self.world, self.tiles, self.screen = world, tiles, screen
         self.font = pygame.font.Font(None, 32)
-        self.player = pygame.Vector2(tiles.properties()["start x"], tiles.properties()["start z"])
-        self.hero: pygame.Surface | None = None
+        self.player = pygame.Vector2(tiles.to_pixels(tiles.properties()["start x"], tiles.properties()["start z"]))
+        self.hero = pygame.sprite.Sprite()
         self.things: dict[streamer.NodeKey, streamer.Node] = {}
         self.gathered: set[streamer.NodeKey] = set()
         self.is_loading = True
-        tiles.centre, tiles.zoom = tuple(self.player), 2
-        self.view = world.add_window(tiles.area(screen))
+        tiles.centre, tiles.zoom = tiles.to_metres(*self.player), 2
+        self.view = tiles.follow(world, screen)
         self.hold = world.hold_asset("hero.png")
 
     def frame(self, heading: pygame.Vector2, elapsed_s: float) -> None:
         if not self.is_loading:
-            self.walk(heading * SPEED_M_PER_S * elapsed_s)
+            self.walk(heading * SPEED_PIXELS_S * elapsed_s)
             self.touch()
-        self.tiles.centre = tuple(self.player)
-        self.view.area = self.tiles.area(self.screen)
+        self.tiles.centre = self.tiles.to_metres(*round(self.player))
+        self.tiles.time_ms += 1000 * elapsed_s
+        self.view.update()
         for event in self.world.poll(budget_ms=2):
             self.tiles.handle(event)
             match event:
                 case streamer.AssetLoaded():
-                    self.hero = event.value
+                    self.hero.image = event.value
                 case streamer.NodeLoaded():
                     self.things[event.key] = event.node
                 case streamer.NodeUnloaded():
                     del self.things[event.key]
                 case streamer.LoadFailed():
                     raise event.error
-        if self.view.ready and self.hero:
+        if self.view.ready and self.hero.image:
             self.is_loading = False
         if self.is_loading:
             self.draw_loading_screen()
@@ -55,27 +55,25 @@ class Game:
 
     def walk(self, step: pygame.Vector2) -> None:
         for along in ((step.x, 0), (0, step.y)):  # One axis at a time, so as to slide along a shore.
-            column, row = map(math.floor, self.player + along)
-            gids = [self.world.sample(layer, column, row, method="nearest") for layer in ("ground", "trees")]
-            if not any(math.isnan(gid) or self.tiles.properties(gid).get("solid") for gid in gids):
+            feet = (self.player + along - (4, 4), (8, 4))
+            if not self.tiles.collision_shapes(feet, ["ground", "trees"]):
                 self.player += along
 
     def touch(self) -> None:
         for key, node in self.things.items():
-            if self.player.distance_to(node.position[::2]) < 0.8:
+            if self.player.distance_to(self.tiles.to_pixels(*node.position[::2])) < 13:
                 if "to x" in node.properties:
                     # A teleport is only a window that moves a long way.
-                    self.player.update(node.properties["to x"], node.properties["to z"])
+                    self.player.update(self.tiles.to_pixels(node.properties["to x"], node.properties["to z"]))
                     self.is_loading = True
                 elif key not in self.gathered:
                     self.world.changes.remove_node(key)
                     self.gathered.add(key)
 
     def draw(self) -> None:
-        self.tiles.draw(self.screen, ["ground", "flowers", "circles", "gems"])
-        hero = pygame.transform.scale_by(self.hero, self.tiles.zoom)
-        self.screen.blit(hero, hero.get_rect(midbottom=self.tiles.to_screen(self.screen, *self.player)))
-        self.tiles.draw(self.screen, ["trees"])
+        self.hero.rect = self.hero.image.get_rect(midbottom=round(self.player))
+        self.screen.fill("#2662a0")
+        self.tiles.draw(self.screen, sprites=[self.hero], y_sort=["gems", "trees"])
         label = self.font.render(f"Gems: {len(self.gathered)}", True, "white")
         pygame.draw.rect(self.screen, "#14202e", label.get_rect(x=24, y=20).inflate(24, 16), border_radius=8)
         self.screen.blit(label, (24, 20))

@@ -41,6 +41,17 @@ class Image(Struct, frozen=True):
     """A colour that is not drawn."""
 
 
+class Shape(Struct, frozen=True, kw_only=True):
+    """From Tiled's collision editor."""
+
+    shape: str
+    points: Annotated[list[Pair], Meta(min_length=1)]
+    """Its outline, from the top left of the tile's picture. Only a polyline's is open."""
+    name: str
+    kind: str = field(name="class")
+    properties: dict[str, Any]
+
+
 class Tile(Struct, frozen=True, kw_only=True):
     kind: str = field(name="class")
     properties: dict[str, Any]
@@ -50,6 +61,7 @@ class Tile(Struct, frozen=True, kw_only=True):
     """The left, top, width and height of its part of that image. A length of 0 reaches the edge."""
     animation: list[tuple[_Count, _Count]]
     """Each frame's tile number and milliseconds."""
+    shapes: list[Shape] = []
 
 
 class Tileset(Struct, frozen=True, kw_only=True):
@@ -115,6 +127,8 @@ class Layer(Struct, frozen=True, kw_only=True):
     image: Image | None
     repeat: tuple[bool, bool]
     parts: list[Part] = []
+    parallax_origin: Pair = (0, 0)
+    """With this in the middle of the screen, parallax moves the layer nowhere."""
 
 
 class Projection(Struct, frozen=True):

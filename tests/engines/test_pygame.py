@@ -436,4 +436,4 @@ def test_the_sample_game_loads_gathers_and_teleports(tmp_path, monkeypatch):
         walk_until((1, 0), lambda: game.is_loading)
         assert screen.get_at((0, 0)) == pygame.Color("#14202e")
         assert walk_until((0, 0), lambda: not game.is_loading) > 15
-        assert game.player.x > 20_000 and not (pixels_of(screen) == (0x14, 0x20, 0x2E)).all(axis=2)[100:].any()
+        assert tiles.centre[0] > 20_000 and not (pixels_of(screen) == (0x14, 0x20, 0x2E)).all(axis=2)[100:].any()

@@ -8,7 +8,7 @@ from PIL import Image
 
 import streamer
 from streamer.tools.importers.tiled.writing import import_tiled
-from tests.engines.tiled_samples import HALF, PICTURES, SAMPLES
+from tests.engines.tiled_samples import HALF, PICTURES, SAMPLES, TIMES_MS
 from tests.worlds import write_files
 
 pygame = pytest.importorskip("pygame")
@@ -29,6 +29,7 @@ def test_a_map_is_drawn_as_tiled_draws_it(name, tmp_path):
         for event in world.poll_until_settled(20):
             tiles.handle(event)
     screen.fill(BACKGROUND)
+    tiles.time_ms = TIMES_MS.get(name, 0)
     tiles.draw(screen)
     with Image.open(PICTURES / f"{name}.png") as theirs:
         assert theirs.getbbox()

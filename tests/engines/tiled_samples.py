@@ -80,6 +80,10 @@ HEXAGONAL = {"orientation": "hexagonal", "hexsidelength": 4}
 A, B = art(8, 8), art(8, 8, "other.png")
 FLAT = [art(8, 4)]
 INSIDE = f'<image format="png"><data encoding="base64">{base64.b64encode(sheet(4, 9)).decode()}</data></image>'
+FRAMES = [{"tileid": 2, "duration": 100}, {"tileid": 1, "duration": 50}, {"tileid": 0, "duration": 70}]
+STOPPING = [{"tileid": 0, "duration": 30}, {"tileid": 2, "duration": 0}, {"tileid": 1, "duration": 30}]
+ANIMATED = {"tiles": [{"id": 0, "animation": FRAMES}, {"id": 1, "animation": STOPPING}]}
+TIMES_MS = {"animated-flat": 150, "animated-overlapping": 331, "animated-isometric": 440}
 
 SAMPLES = {
     **{
@@ -93,6 +97,11 @@ SAMPLES = {
     "first-frame": one(
         (8, 8), tiles(), tileset={"tiles": {"0": {"animation": [{"tileid": 2, "duration": 9}]}}, "tileproperties": {}}
     ),
+    "animated-flat": one(
+        (8, 8), tiles(flips=15), things({"x": 40, "y": 0, "gid": 1, "rotation": 90}), tileset=ANIMATED
+    ),
+    "animated-overlapping": one((14, 18), tiles(opacity=0.5), tileset=ANIMATED, renderorder="left-up"),
+    "animated-isometric": one((8, 16), tiles(), tileset=ANIMATED, **ISO),
     "sixteen-bit": one((8, 8), tiles()) | {"sheet.png": png(numbers(0, 256, 8, 24) * 257, "u2")},
     "objects": one(
         (8, 12),
@@ -148,6 +157,8 @@ def rasterize(name, folder):
     dot = tmx("", orientation="orthogonal", width=1, height=1, tilewidth=1, tileheight=1)
     write_files(folder, files | {"dot.tmx": dot, "framed.world": json.dumps({"maps": maps + dots}).encode()})
     command = ["tmxrasterizer", "--no-smoothing", folder / "framed.world", folder / "framed.png"]
+    if name in TIMES_MS:
+        command[1:1] = "--advance-animations", str(TIMES_MS[name])
     subprocess.run(command, check=True, env=os.environ | {"QT_QPA_PLATFORM": "offscreen"})
     Image.open(folder / "framed.png").crop((2 * HALF, 2 * HALF, 4 * HALF, 4 * HALF)).save(PICTURES / f"{name}.png")
 

@@ -6,8 +6,9 @@ therefore kept as read-only arrays, and each caller gets a surface of its own. N
 
 import bisect
 import io
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import PIL.Image
@@ -28,6 +29,7 @@ from streamer.formats.tile_map import (
     Object,
     Pair,
     Rgba,
+    Tile,
     Tileset,
 )
 from streamer.model import limits, paths
@@ -55,6 +57,12 @@ class _Pose(Struct):
     across: Vector2
     down: Vector2
 
+    def placed(self, points: Sequence[Pair]) -> list[Pair]:
+        """Points that count from the top left of the pixels."""
+        columns, rows = _size_of(self.pixels)
+        moved = (self.middle + self.across * (u - columns / 2) + self.down * (v - rows / 2) for u, v in points)
+        return [(point.x, point.y) for point in moved]
+
 
 class Tilesets:
     """Any thread may call it."""
@@ -64,6 +72,28 @@ class Tilesets:
         self._first_gids = [tileset.first_gid for tileset in index.tilesets]
         files.prefetch(paths.file_path(image.path) for image in index.images())
         self._pixels = {image: _load(image, files) for image in index.images()}
+        self.described = {
+            tileset.first_gid + number: tile
+            for tileset in index.tilesets
+            for number, tile in tileset.tiles.items()
+            if self.find(tileset.first_gid + number)[0] is tileset
+        }
+        """By gid, less its flips: the tiles of which the index has more to say."""
+        self._frame_ends = {gid: _ends_of(tile) for gid, tile in self.described.items() if tile.animation[1:]}
+
+    def is_animated(self, gid: int) -> bool:
+        return gid & TILE_ID in self._frame_ends
+
+    def frame_at(self, gid: int, time_ms: float) -> int:
+        """As in Tiled, a frame includes the moment at which it ends."""
+        if not time_ms or (ends := self._frame_ends.get(gid & TILE_ID)) is None:
+            return 0
+        return bisect.bisect_left(ends, time_ms % ends[-1] or ends[-1])
+
+    def y_sort_origin(self, gid: int) -> float:
+        """How much further down the screen than it lies a tile is sorted."""
+        given = tile.properties.get("y_sort_origin") if (tile := self.described.get(gid & TILE_ID)) else None
+        return given if isinstance(given, int | float) and abs(given) < 2**31 else 0
 
     def find(self, gid: int) -> tuple[Tileset | None, int]:
         """A gid's tileset, and the tile's number in it."""
@@ -85,28 +115,35 @@ class Tilesets:
                     reaches.append((-x, side - y - height, side + x - width, y))
         return tuple(map(max, zip(*reaches, strict=True)))
 
-    def on_grid(self, gid: int, tint: Rgba) -> Picture:
+    def on_grid(self, gid: int, tint: Rgba, frame: int = 0) -> Picture:
         """Placed from the bottom left of the box around its cell."""
-        return _rendered(self._posed(gid, None, (0, 1)), tint)
+        return _rendered(self._posed(gid, None, (0, 1), frame), tint)
 
-    def of_object(self, facts: Object, tint: Rgba, position: Pair, degrees: float) -> Picture:
+    def of_object(self, facts: Object, tint: Rgba, position: Pair, degrees: float, frame: int = 0) -> Picture:
         """It turns clockwise about its position."""
+        pose = self._object_posed(facts, position, degrees, frame)
+        return _rendered(pose, (*tint[:3], round(tint[3] * facts.opacity)))
+
+    def points_on_grid(self, gid: int, points: Sequence[Pair]) -> list[Pair]:
+        """Where `on_grid` puts points of the tile's picture."""
+        return self._posed(gid, None, (0, 1), None).placed(points)
+
+    def points_of_object(self, facts: Object, position: Pair, degrees: float, points: Sequence[Pair]) -> list[Pair]:
+        return self._object_posed(facts, position, degrees, None).placed(points)
+
+    def whole(self, image: Image, tint: Rgba) -> pygame.Surface:
+        return _surface(self._pixels[image], tint)
+
+    def _object_posed(self, facts: Object, position: Pair, degrees: float, frame: int | None) -> _Pose:
         size = Vector2(facts.size).elementwise() * Vector2(self._index.tile_size)
-        pose = self._posed(facts.gid, size, facts.anchor)
+        pose = self._posed(facts.gid, size, facts.anchor, frame)
         for vector in (pose.middle, pose.across, pose.down):
             vector.rotate_ip(degrees)
         pose.middle += position
-        return _rendered(pose, (*tint[:3], round(tint[3] * facts.opacity)))
+        return pose
 
-    def whole(self, image: Image, tint: Rgba, copies: tuple[int, int]) -> pygame.Surface:
-        """An image, so many times across and down."""
-        return _surface(np.tile(self._pixels[image], (copies[1], copies[0], 1)), tint)
-
-    def size_of(self, image: Image) -> tuple[int, int]:
-        return _size_of(self._pixels[image])
-
-    def _posed(self, gid: int, wanted: Vector2 | None, anchor: Pair) -> _Pose:
-        """With its anchor on (0, 0). A wanted length of 0 is the tile's own."""
+    def _posed(self, gid: int, wanted: Vector2 | None, anchor: Pair, frame: int | None) -> _Pose:
+        """With its anchor on (0, 0). A wanted length of 0 is the tile's own, and so is the picture of no frame."""
         tileset, number = self.find(gid)
         own = None if tileset is None else self._cut(tileset, number)
         if tileset is None or own is None:
@@ -120,9 +157,9 @@ class Tilesets:
         if tileset is None:
             scale = size.elementwise() / Vector2(_size_of(pixels))
         else:
-            if (tile := tileset.tiles.get(number)) and tile.animation:
-                frame = self._cut(tileset, tile.animation[0][0])
-                pixels = own if frame is None else frame
+            if frame is not None and (tile := tileset.tiles.get(number)) and tile.animation:
+                shown = self._cut(tileset, tile.animation[frame][0])
+                pixels = own if shown is None else shown
             scale = Vector2(tileset.scale_of(_size_of(pixels), (size.x, size.y)))
             middle += scale.elementwise() * Vector2(tileset.offset)
         across = Vector2(-scale.x if gid & FLIP_X else scale.x, 0)
@@ -170,6 +207,20 @@ def checked_size(width: int, height: int) -> tuple[int, int]:
     if width * height > _SURFACE_PIXELS:
         raise LimitError(f"a picture of {width:,}×{height:,} pixels is past the limit of {_SURFACE_PIXELS:,} pixels")
     return width, height
+
+
+def _ends_of(tile: Tile) -> list[float]:
+    """When each frame ends. One with no duration stops the animation."""
+    return list(itertools.accumulate(duration_ms or math.inf for _, duration_ms in tile.animation))
+
+
+def in_box_of(first: Picture, frame: Picture) -> pygame.Surface:
+    """A later frame, in the place that was kept for the first. They differ only if their images differ in size."""
+    if (frame.left, frame.top, frame.surface.size) == (first.left, first.top, first.surface.size):
+        return frame.surface
+    surface = pygame.Surface(first.surface.size, pygame.SRCALPHA, 32)
+    surface.blit(frame.surface, (frame.left - first.left, frame.top - first.top))
+    return surface
 
 
 def _rendered(pose: _Pose, tint: Rgba) -> Picture:

@@ -1,7 +1,6 @@
 """The 2-D viewer, for tile maps."""
 
 import io
-import math
 import os
 import time
 from collections import deque
@@ -14,7 +13,7 @@ import pygame
 import streamer
 from streamer.engines.pygame import TileMap
 from streamer.errors import InvalidInputError, StreamerError, os_errors
-from streamer.formats import tile_map
+from streamer.formats import tile_map, tile_shapes
 from streamer.runtime import opening
 from streamer.sources.reader import SCENE_CHANNEL
 from streamer.tools.viewer.tally import Tally
@@ -197,14 +196,7 @@ def _outline(node: streamer.Node, projection: tile_map.Projection) -> list[tile_
         return []
     if facts.gid or not facts.visible:
         return []
-    width, depth = facts.size
-    if facts.shape == "ellipse":
-        turns = [math.tau * step / 32 for step in range(32)]
-        points = [(width * (1 + math.cos(turn)) / 2, depth * (1 + math.sin(turn)) / 2) for turn in turns]
-    else:
-        points = facts.points or [(0, 0), (width, 0), (width, depth), (0, depth)]
-    closed = points if facts.shape == "polyline" else [*points, points[0]]
-    # Tiled turns a shape on the screen, not on the ground.
-    turned = (pygame.Vector2(projection.to_pixels(*point)).rotate(-node.rotation[1]) for point in closed)
-    shifts = (projection.to_metres(*point) for point in turned)
-    return [(node.position[0] + dx, node.position[2] + dz) for dx, dz in shifts]
+    place = node.position[0], node.position[2]
+    pixels = tile_shapes.outline(facts.shape, facts.size, facts.points, projection, place, -node.rotation[1])
+    points = [projection.to_metres(*point) for point in pixels]
+    return points if facts.shape == "polyline" else [*points, points[0]]

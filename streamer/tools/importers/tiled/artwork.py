@@ -8,10 +8,11 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamer.formats import tile_map
 from streamer.formats.tile_map import TILE_ID
-from streamer.tools.importers.tiled import documents
+from streamer.tools.importers.tiled import collisions, documents
 from streamer.tools.importers.tiled.classes import Classes
 from streamer.tools.importers.tiled.images import Images
 from streamer.tools.importers.tiled.references import References
@@ -70,7 +71,7 @@ class Library:
             fits_grid=tileset.tilerendersize == "grid",
             image=image,
             properties=self.classes.defaults(tileset.kind, "tileset") | self.classes.values_of(tileset.properties),
-            tiles={tile.id: self._describe(tile, file) for tile in tileset.tiles},
+            tiles={tile.id: self._describe(tile, tileset, file) for tile in tileset.tiles},
             keeps_aspect=tileset.fillmode == "preserve-aspect-fit",
             source=source or f"{tileset.name}:{image.path.rpartition('/')[2] if image else ''}",
         )
@@ -79,15 +80,17 @@ class Library:
         sizes = {number: size for number, tile in described.tiles.items() if (size := self._size_of(tile))}
         return Art(tileset, {tile.id: tile for tile in tileset.tiles}, described, count, sizes)
 
-    def _describe(self, tile: Tile, file: Path) -> tile_map.Tile:
+    def _describe(self, tile: Tile, tileset: Tileset, file: Path) -> tile_map.Tile:
         kind = tile.kind or tile.type
-        return tile_map.Tile(
+        described = tile_map.Tile(
             kind=kind,
             properties=self.classes.defaults(kind, "tile") | self.classes.values_of(tile.properties),
             image=self.images.named(file, tile.image),
             area=(tile.x, tile.y, tile.width, tile.height),
             animation=[(frame.tileid, frame.duration) for frame in tile.animation],
         )
+        _, height = self._size_of(described) or (0, tileset.tileheight)
+        return replace(described, shapes=list(collisions.shapes_of(tile, height, tileset, self.classes, self.warn)))
 
     def _size_of(self, tile: tile_map.Tile) -> tuple[int, int] | None:
         if tile.image is None:

@@ -115,7 +115,11 @@ def _moved(
         warn(f"{read.listed.file} lies off the grid; it is drawn there, but its tiles take the nearest samples")
     shifts = {"tiles": remainder, "objects": shift, "image": corner}
     layers = [
-        replace(layer, offset=(layer.offset[0] + shifts[layer.kind][0], layer.offset[1] + shifts[layer.kind][1]))
+        replace(
+            layer,
+            offset=(layer.offset[0] + shifts[layer.kind][0], layer.offset[1] + shifts[layer.kind][1]),
+            parallax_origin=(corner[0] + read.settings.parallaxoriginx, corner[1] + read.settings.parallaxoriginy),
+        )
         for layer in read.layers
     ]
     if numbering is None:

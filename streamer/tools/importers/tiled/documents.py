@@ -100,7 +100,7 @@ def _members(element: Element) -> dict[str, Any]:
                 members["layers"].append(_layer(child))
             case ("map", "tileset") | ("tileset", "tile") | ("objectgroup", "object"):
                 members[f"{child.tag}s"].append(_members(child))
-            case ("template", "tileset" | "object") | (_, "tileoffset"):
+            case ("template", "tileset" | "object") | ("tile", "objectgroup") | (_, "tileoffset" | "grid"):
                 members[child.tag] = _members(child)
             case _, "properties":
                 members["properties"] = [_property(each) for each in child.iterfind("property")]

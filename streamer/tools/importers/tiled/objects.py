@@ -14,10 +14,9 @@ from streamer.formats.tile_map import Pair
 from streamer.tools.importers.tiled import documents
 from streamer.tools.importers.tiled.artwork import Artwork, Library
 from streamer.tools.importers.tiled.projection import projection_of
-from streamer.tools.importers.tiled.schema import Map, Object, Template, TilesetUse
+from streamer.tools.importers.tiled.schema import SHAPES, Map, Object, Template, TilesetUse
 
 _INHERITED_IF_EMPTY = ("name", "type", "class", "gid")
-_SHAPES = ("point", "ellipse", "capsule", "polygon", "polyline", "text")
 _RESERVED = (
     "name",
     "source",
@@ -79,8 +78,8 @@ class Objects:
         """An object says only how it differs from its template, that from its tile, and that from its class."""
         base = self._template(documents.checked(written["template"], str)) if written.get("template") else {}
         written = {key: value for key, value in written.items() if value or key not in _INHERITED_IF_EMPTY}
-        if any(written.get(shape) for shape in _SHAPES):
-            base = {key: value for key, value in base.items() if key not in _SHAPES}
+        if any(written.get(shape) for shape in SHAPES):
+            base = {key: value for key, value in base.items() if key not in SHAPES}
         whole, classes = documents.checked(base | written, Object), self._library.classes
         whole.kind = whole.type if "type" in written else whole.kind or whole.type  # Only Tiled 1.9 says "class".
         properties = base.get("properties", {}) | classes.values_of(whole.properties)
@@ -149,9 +148,9 @@ class Objects:
 
     def _plain_shape(self, each: Object) -> tuple[tile_map.Object, list[Pair]]:
         width, depth = size = each.width / self._metre[0], each.height / self._metre[1]
-        points = [(point.x / self._metre[0], point.y / self._metre[1]) for point in each.polygon or each.polyline or ()]
+        points = [(x / self._metre[0], y / self._metre[1]) for x, y in each.points]
         shape = tile_map.Object(
-            shape=next((name for name in _SHAPES if getattr(each, name)), "rectangle"),
+            shape=each.shape,
             size=size,
             points=points,
             text=each.text.text if each.text else "",

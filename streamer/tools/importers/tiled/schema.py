@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
 
-from streamer.formats.tile_map import TILE_ID, DrawOrder, RenderOrder, Rgba
+from streamer.formats.tile_map import TILE_ID, DrawOrder, Pair, RenderOrder, Rgba
+
+SHAPES = ("point", "ellipse", "capsule", "polygon", "polyline", "text")
 
 Gid: TypeAlias = Annotated[int, Meta(ge=0, le=0xFFFFFFFF)]
 _Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31)]
@@ -63,6 +65,14 @@ class Object(_Described, kw_only=True):
     polyline: list[Point] | None = None
     text: Text | None = None
 
+    @property
+    def shape(self) -> str:
+        return next((name for name in SHAPES if getattr(self, name)), "rectangle")
+
+    @property
+    def points(self) -> list[Pair]:
+        return [(point.x, point.y) for point in self.polygon or self.polyline or ()]
+
 
 class Template(Struct):
     object: dict[str, Any]
@@ -74,6 +84,16 @@ class Frame(Struct):
     duration: _Count
 
 
+class Collisions(Struct):
+    objects: list[dict[str, Any]] = []
+
+
+class Grid(Struct):
+    orientation: str = "orthogonal"
+    width: _Count = 1
+    height: _Count = 1
+
+
 class Tile(_Described, kw_only=True):
     id: _Count
     type: str = ""
@@ -83,6 +103,7 @@ class Tile(_Described, kw_only=True):
     width: _Count = 0
     height: _Count = 0
     animation: list[Frame] = []
+    objectgroup: Collisions | None = None
 
 
 class Tileset(_Described, kw_only=True):
@@ -97,6 +118,7 @@ class Tileset(_Described, kw_only=True):
     objectalignment: _Alignment = "unspecified"
     tilerendersize: Literal["tile", "grid"] = "tile"
     fillmode: Literal["stretch", "preserve-aspect-fit"] = "stretch"
+    grid: Grid | None = None
     tiles: list[Tile] = []
 
 
@@ -157,6 +179,8 @@ class Map(_Described, kw_only=True):
     hexsidelength: _Count = 0
     skewx: _Place = 0
     skewy: _Place = 0
+    parallaxoriginx: _Number = 0
+    parallaxoriginy: _Number = 0
     backgroundcolor: _Colour | None = None
 
 
