@@ -138,7 +138,8 @@ def test_each_layer_scrolls_and_streams_by_its_own_factor(play, zoom):
 
 def test_an_image_in_a_world_scrolls_about_its_own_map(play):
     sky = {"type": "imagelayer", "name": "sky", "image": "red.png", "parallaxx": 0.5}
-    game = play(files={"a.world": {"maps": [{"fileName": "a.tmj", "x": 4000}]}, "a.tmj": tmj(sky, tilewidth=4)})
+    document = tmj(sky, object_layer("o"), tilewidth=4)
+    game = play(files={"a.world": {"maps": [{"fileName": "a.tmj", "x": 4000}]}, "a.tmj": document})
     game.tiles.centre = 1004, 0
     assert game.at((-8, 0), (-9, 0)) == [RED, BLACK]
 

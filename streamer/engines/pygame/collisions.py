@@ -18,6 +18,7 @@ from streamer.errors import InvalidInputError
 from streamer.formats import tile_map, tile_shapes
 from streamer.formats.tile_map import OBJECT_KEY, TILE_ID, Index, Object, Pair
 from streamer.model.chunks import Chunk
+from streamer.model.grid import Array
 from streamer.model.keys import ChunkKey, NodeKey
 from streamer.model.nodes import Node
 
@@ -62,21 +63,32 @@ class Shape(Struct, frozen=True, kw_only=True, eq=False):
         return is_closed and sum(crossings) % 2 == 1
 
 
+class _Square(Struct):
+    """A chunk's tiles. The rest is filled in when it is first asked for."""
+
+    gids: Array
+    looks: Array | None = None
+    """The number of each cell's look, or -1 where it has no shapes."""
+    reach: Box | None = None
+    """Around their shapes, from their samples."""
+
+
 class Colliders:
     """The game's thread calls it."""
 
     def __init__(self, index: Index, tilesets: Tilesets, bakers: Mapping[str, Baker]) -> None:
         self._index, self._tilesets, self._bakers = index, tilesets, bakers
-        self._chunks: defaultdict[str, dict[tuple[int, int], Chunk]] = defaultdict(dict)
+        self._chunks: defaultdict[str, dict[tuple[int, int], _Square]] = defaultdict(dict)
         self._objects: dict[NodeKey, list[Shape]] = {}
         self._bounds: defaultdict[str, dict[NodeKey, pygame.FRect]] = defaultdict(dict)
         """Somewhat too large, for pygame to search."""
         self._on_grid: dict[int, list[tuple[tile_map.Shape, list[Pair]]]] = {}
         self._reach = self._reach_of_tiles()
+        self._shifts = {name: float(np.abs(baker.offsets).max()) for name, baker in bakers.items()}
 
     def add_chunk(self, chunk: Chunk) -> None:
         if self._reach and not chunk.key.level:
-            self._chunks[chunk.key.channel][chunk.key.cx, chunk.key.cz] = chunk
+            self._chunks[chunk.key.channel][chunk.key.cx, chunk.key.cz] = _Square(chunk.data)
 
     def add_object(self, node: Node, facts: Object) -> None:
         if shapes := list(self._shapes_of(node, facts)):
@@ -93,6 +105,8 @@ class Colliders:
 
     def near(self, box: Box, layer: str) -> Iterator[Shape]:
         yield from self._of_tiles(box, layer)
+        if not self._bounds[layer]:
+            return
         rough = pygame.FRect(box[0], box[1], box[2] - box[0], box[3] - box[1]).inflate(2, 2)
         for key in sorted(key for key, _ in rough.collidedictall(self._bounds[layer], True)):
             yield from (shape for shape in self._objects[key] if _overlap(_around(shape.points), box))
@@ -100,27 +114,50 @@ class Colliders:
     def _of_tiles(self, box: Box, layer: str) -> Iterator[Shape]:
         if not (chunks := self._chunks[layer]):
             return
-        baker, projection, (_, height) = self._bakers[layer], self._index.projection, self._index.tile_size
-        (left, top), (right, bottom) = box[:2] - baker.offsets.max(axis=0), box[2:] - baker.offsets.min(axis=0)
-        xs, ys = (left - self._reach, right + self._reach), (top - self._reach, bottom + self._reach)
-        x0, z0, x1, z1 = map(math.floor, _around([projection.to_metres(x, y) for x in xs for y in ys]))
-        side = len(next(iter(chunks.values())).data)
+        side, reach = len(next(iter(chunks.values())).gids), self._reach + self._shifts[layer]
+        x0, z0, x1, z1 = self._cells(box, (-reach, -reach, reach, reach))
         across, down = range(x0 // side, x1 // side + 1), range(z0 // side, z1 // side + 1)
         is_small = (across.stop - across.start) * (down.stop - down.start) < len(chunks)
         for cx, cz in itertools.product(across, down) if is_small else sorted(chunks):
-            if cx not in across or cz not in down or (chunk := chunks.get((cx, cz))) is None:
-                continue
-            sx, sz = max(x0, cx * side), max(z0, cz * side)
-            gids = chunk.data[sz - cz * side : z1 + 1 - cz * side, sx - cx * side : x1 + 1 - cx * side]
-            looks = baker.looks_in(sx, sz, max(gids.shape))
-            for gid in filter(self._outlines, np.unique(gids).tolist()):
-                rows, columns = np.nonzero(gids == gid)
-                corners = np.transpose(projection.box_of(columns + sx, rows + sz)) + baker.offsets[looks[rows, columns]]
-                for (x, y), column, row in zip(corners.tolist(), columns.tolist(), rows.tolist(), strict=True):
-                    for written, outline in self._outlines(gid):
-                        points = [(x + u, y + height + v) for u, v in outline]
-                        if _overlap(_around(points), box):
-                            yield self._shape(written, points, layer, gid, cell=(sx + column, sz + row))
+            if cx in across and cz in down and (square := chunks.get((cx, cz))):
+                yield from self._in_square(square, cx * side, cz * side, box, layer)
+
+    def _in_square(self, square: _Square, sx: int, sz: int, box: Box, layer: str) -> Iterator[Shape]:
+        baker, projection, (_, height) = self._bakers[layer], self._index.projection, self._index.tile_size
+        if square.looks is None:
+            self._survey(square, sx, sz, baker)
+        if square.looks is None or square.reach is None:
+            return
+        x0, z0, x1, z1 = self._cells(box, square.reach)
+        near = slice(max(z0 - sz, 0), max(z1 + 1 - sz, 0)), slice(max(x0 - sx, 0), max(x1 + 1 - sx, 0))
+        for row, column in zip(*(each.tolist() for each in np.nonzero(square.looks[near] >= 0)), strict=True):
+            row, column = row + near[0].start, column + near[1].start
+            gid, (dx, dy) = square.gids.item(row, column), baker.offsets[square.looks[row, column]].tolist()
+            x, y = projection.box_of(*(cell := (sx + column, sz + row)))
+            for written, outline in self._outlines(gid):
+                points = [(x + dx + u, y + dy + height + v) for u, v in outline]
+                if _overlap(_around(points), box):
+                    yield self._shape(written, points, layer, gid, cell=cell)
+
+    def _survey(self, square: _Square, sx: int, sz: int, baker: Baker) -> None:
+        shaped = list(filter(self._outlines, np.unique(square.gids).tolist()))
+        looks = baker.looks_in(sx, sz, len(square.gids))
+        square.looks = np.where(np.isin(square.gids, shaped), looks, -1).astype(np.int32)
+        if shaped:
+            points = np.array([point for gid in shaped for _, outline in self._outlines(gid) for point in outline])
+            projection, offsets = self._index.projection, baker.offsets[np.unique(looks)]
+            odd = np.array([(0, 0), projection.odd_row, projection.odd_column]) + projection.corner
+            low, high = (
+                end(points, 0) + end(offsets, 0) + end(odd, 0) + (0, self._index.tile_size[1])
+                for end in (np.min, np.max)
+            )
+            square.reach = (*low.tolist(), *high.tolist())
+
+    def _cells(self, box: Box, reach: Box) -> tuple[int, int, int, int]:
+        """The first and last column and row from whose samples something with that reach may touch the box."""
+        xs, ys = (box[0] - reach[2], box[2] - reach[0]), (box[1] - reach[3], box[3] - reach[1])
+        x0, z0, x1, z1 = _around([self._index.projection.to_metres(x, y) for x in xs for y in ys])
+        return math.ceil(x0), math.ceil(z0), math.floor(x1), math.floor(z1)
 
     def _outlines(self, gid: int) -> list[tuple[tile_map.Shape, list[Pair]]]:
         """From the bottom left of the box around its cell."""
