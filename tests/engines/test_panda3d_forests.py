@@ -52,6 +52,23 @@ def test_a_forest_looks_like_its_models_placed_one_by_one(card, kinds, tmp_path,
     assert (~is_colour(card.from_the_south(0, 5, 50), expected)).sum() < 5
 
 
+@pytest.mark.parametrize("is_instanced", [False, True])
+def test_models_keep_their_textures_cut_outs_and_colours(card, tmp_path, is_instanced):
+    (maker := core.CardMaker("leaf")).set_frame(-3, 3, 0, 6)
+    leaves = [core.NodePath(maker.generate()) for _ in range(3)]
+    (texture := core.Texture()).setup_2d_texture(2, 1, core.Texture.T_unsigned_byte, core.Texture.F_rgba)
+    texture.set_ram_image_as(bytes([0, 255, 0, 255, 0, 0, 0, 0]), "RGBA")
+    texture.magfilter = core.SamplerState.FT_nearest
+    leaves[0].set_texture(texture)
+    leaves[0].set_transparency(core.TransparencyAttrib.M_binary)
+    leaves[1].set_color(0, 0, 1, 1)
+    leaves[2].set_color_scale(1, 1, 0, 1)
+    records = np.array([(x, 0, 1, 1, 0, kind) for kind, x in enumerate((4, 14, 24))], TREE)
+    plant(card, tmp_path, forest_decoder(leaves, shaders=Shaders(card.buffer) if is_instanced else None), records)
+    row = card.from_the_south(16, 3, 32)[64, [10, 22, 56, 96]]
+    assert is_colour(row, [(0, 255, 0), BACKGROUND, (0, 0, 255), (255, 255, 0)]).all()
+
+
 def test_with_no_instancing_a_chunk_is_one_batch(studio, kinds, tmp_path):
     records = GROVE.copy()
     records["x"], records["z"] = (3, 10, 20, 28), 9

@@ -38,14 +38,16 @@ class Paint:
     def _painting(self, chunk: Chunk, under: Array, is_shaded: bool) -> core.Texture:
         """`under` has the colours of the chunk's vertices, for where the channel has none."""
         samples, is_there = self._read(chunk)
-        side = len(under if samples is None else samples)
+        side = max(len(under), 0 if samples is None else len(samples))
         side = side if is_shaded else 2 ** math.ceil(math.log2(side))  # The software renderer takes no other.
-        if samples is None:
-            return _texture(_resized(under, side))
-        colours, is_known = self._colours(samples)
-        if not np.all(is_known := is_known & is_there):
-            colours = np.where(np.asarray(is_known)[..., None], colours, _resized(under, len(colours)))
-        return _texture(_resized(colours, side))
+        colours = under
+        if samples is not None:
+            own, is_known = self._colours(samples)
+            is_known = np.broadcast_to(is_known & is_there, samples.shape[:2])[..., None]
+            colours = _resized(own * is_known, side)
+            if not is_known.all():
+                colours = colours + _resized(under, side) * _resized(~is_known, side)
+        return _texture(_with_parent(_resized(colours, side)) if is_shaded else _resized(colours, side))
 
     def _read(self, chunk: Chunk) -> tuple[Array | None, Mask | bool]:
         """[z, x, band] with the far edges, and which of them are ground."""
@@ -123,7 +125,7 @@ class Splat(Paint):
         weights[..., 0] += ~weights.any(axis=-1)
         weights /= weights.sum(axis=-1, keepdims=True)
         if is_shaded:
-            return _texture(weights * 255)
+            return _texture(_with_parent(weights * 255))
         return _texture(_resized(weights[..., :count] @ self._means, 2 ** math.ceil(math.log2(len(weights)))))
 
 
@@ -151,6 +153,12 @@ def _resized(square: Array, side: int) -> Array:
     for _ in range(2):
         square = (square[low] * (1 - share) + square[high] * share).transpose(1, 0, 2)
     return square
+
+
+def _with_parent(square: Array) -> Array:
+    """Above it goes the next level's, for the shader to blend towards. It is mirrored, so that like rows meet."""
+    parent = _resized(square[::2, ::2], len(square)) if len(square) % 2 else square
+    return np.concatenate([square, parent[::-1]])
 
 
 def _texture(texels: Array) -> core.Texture:

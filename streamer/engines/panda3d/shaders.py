@@ -23,7 +23,7 @@ _VERSIONS = {
 _SHARED = """
 varying vec4 shade;
 varying vec2 uv, map_uv;
-varying float depth;
+varying float depth, blend;
 """
 _VERTEX = """
 uniform mat4 p3d_ModelViewProjectionMatrix, p3d_ModelViewMatrix;
@@ -79,7 +79,7 @@ _TREE = """
 attribute vec4 place, pose;  // (x, y, z, the parent's z) and (cosine, sine, scale, side: negative if it is the last).
 
 void main() {
-    float blend = blend_at(place.xyz, abs(pose.w));
+    blend = blend_at(place.xyz, abs(pose.w));
     mat3 turn = mat3(pose.x, pose.y, 0, -pose.y, pose.x, 0, 0, 0, 1);
     vec3 foot = vec3(place.xy, mix(place.z, place.w, blend));
     uv = map_uv = p3d_MultiTexCoord0;
@@ -92,7 +92,7 @@ attribute float side;
 attribute vec2 map;
 
 void main() {
-    float blend = blend_at(p3d_Vertex.xyz, side);
+    blend = blend_at(p3d_Vertex.xyz, side);
     uv = p3d_MultiTexCoord0;
     map_uv = map;
     emit(
@@ -106,6 +106,11 @@ _FRAGMENT = """
 uniform struct { vec4 color; float density, end, scale; } p3d_Fog;
 uniform sampler2D p3d_Texture0, painting, layer0, layer1, layer2, layer3;
 
+vec4 paint() {
+    vec2 own = map_uv * vec2(1, 0.5);
+    return mix(texture2D(painting, own), texture2D(painting, vec2(own.x, 1.0 - own.y)), blend);
+}
+
 void main() {
     pixel = shade * (SURFACE);
     // Panda3D does not tell a shader the fog's mode. A linear fog keeps the default density, which no other would use.
@@ -118,8 +123,8 @@ _LAYERS = ", ".join(f"texture2D(layer{number}, uv)" for number in range(4))
 _PROGRAMS = {
     "tree": (_TREE, _TEXTURED),
     "ground": (_GROUND, _TEXTURED),
-    "painted": (_GROUND, f"{_TEXTURED} * texture2D(painting, map_uv)"),
-    "splat": (_GROUND, f"vec4((mat4({_LAYERS}) * texture2D(painting, map_uv)).rgb, 1)"),
+    "painted": (_GROUND, f"{_TEXTURED} * paint()"),
+    "splat": (_GROUND, f"vec4((mat4({_LAYERS}) * paint()).rgb, 1)"),
 }
 
 

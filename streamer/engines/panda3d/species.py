@@ -113,13 +113,13 @@ def _without_colours(vertices: Array, state: core.RenderState, is_shaded: bool) 
     """Moves them into the vertices, so that parts which differ only in colour are drawn together."""
     colours = vertices["colour"] / 255
     if (flat := state.get_attrib(core.ColorAttrib)) and flat.color_type == core.ColorAttrib.T_flat:
-        colours[:] = flat.color
+        colours[:] = tuple(flat.color)
     if scale := state.get_attrib(core.ColorScaleAttrib):
-        colours *= scale.scale
+        colours *= tuple(scale.get_scale())
     if is_shaded:
         if (attrib := state.get_attrib(core.MaterialAttrib)) and (material := attrib.material) is not None:
-            colours *= material.diffuse if material.has_diffuse() and not material.has_base_color() else 1
-            colours *= material.base_color if material.has_base_color() else 1
+            if material.has_base_color() or material.has_diffuse():
+                colours *= tuple(material.base_color if material.has_base_color() else material.diffuse)
         state = state.remove_attrib(core.MaterialAttrib).remove_attrib(core.ShaderAttrib)
     vertices["colour"] = colours.clip(0, 1) * 255 + 0.5
     return state.remove_attrib(core.ColorScaleAttrib).compose(meshes.PAINTED).get_unique()
