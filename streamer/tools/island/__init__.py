@@ -1,4 +1,4 @@
-"""The world that `streamer demo` generates: an island with forests, villages and ships."""
+"""The world that `streamer demo` generates: an island with forests, villages and ships, in a mountain lake."""
 
 import json
 from collections.abc import Callable
@@ -11,19 +11,22 @@ from streamer.model.grid import Array
 from streamer.tools.importers.destination import importing
 from streamer.tools.island import landscape, models, settlements
 
-_BLOCK_M = 4
+_BLOCK_M, _CHUNK_BLOCKS = 32, 4
 
 
 def generate(folder: Path, on_progress: Callable[[float, str], None]) -> None:
     rng = np.random.default_rng(11)
-    corner, samples = -landscape.HALF_M // landscape.SPACING_M, _BLOCK_M // landscape.SPACING_M
+    height, woods = _BLOCK_M // landscape.SPACING_M, _BLOCK_M // landscape.WOODS_SPACING_M
     with importing(folder, _BLOCK_M) as world:
         editor = world.editor
         for channel in (
-            streamer.Raster("height", "f4", samples=samples, border=2, fill=landscape.SEA_BED_M),
-            streamer.Raster("water", "f4", samples=1, border=1, fill=np.nan),
-            streamer.Records("plants", landscape.PLANT),
-            streamer.Scene("objects", settlements.MAIN_SCENE),
+            streamer.Raster(
+                "height", "f4", samples=height, border=2, fill=landscape.SEA_BED_M, chunk_blocks=_CHUNK_BLOCKS
+            ),
+            streamer.Raster("water", "f4", samples=1, border=1, fill=np.nan, chunk_blocks=16),
+            streamer.Raster(landscape.WOODS, "u1", samples=woods, border=1, chunk_blocks=_CHUNK_BLOCKS),
+            streamer.Records("plants", landscape.PLANT, chunk_blocks=_CHUNK_BLOCKS),
+            streamer.Scene("objects", settlements.MAIN_SCENE, chunk_blocks=1),
         ):
             if world.existing(channel.name) is None:
                 editor.add_channel(channel)
@@ -31,10 +34,13 @@ def generate(folder: Path, on_progress: Callable[[float, str], None]) -> None:
         heights = landscape.terrain(rng)
         sites = settlements.choose_sites(heights, rng)
         landscape.level(heights, sites, settlements.VILLAGE_M)
-        editor.write_samples("height", corner, corner, heights)
-        editor.write_samples("water", corner // samples, corner // samples, landscape.sea(heights, samples))
+        _write_centred(editor, "height", heights)
+        _write_centred(editor, "water", np.zeros((2 * landscape.LAKE_M // _BLOCK_M,) * 2, np.float32))
         on_progress(0.4, "planting forests")
-        _write_plants(editor, landscape.plants(heights, sites, settlements.VILLAGE_M, rng))
+        is_wooded = landscape.woods(heights, sites, settlements.VILLAGE_M, rng)
+        _write_centred(editor, landscape.WOODS, is_wooded.astype(np.uint8))
+        plants = landscape.plants(heights, is_wooded, rng)
+        editor.add_records("plants", plants["x"], plants["z"], plants)
         on_progress(0.7, "building villages")
         for path, scene in settlements.scenes(heights, sites, rng).items():
             world.write_file(path, json.dumps(scene, indent=1).encode())
@@ -43,10 +49,5 @@ def generate(folder: Path, on_progress: Callable[[float, str], None]) -> None:
         on_progress(0.8, "saving")
 
 
-def _write_plants(editor: streamer.Editor, plants: Array) -> None:
-    blocks = np.floor(np.column_stack([plants["x"], plants["z"]]) / _BLOCK_M).astype(int)
-    order = np.lexsort(blocks.T)
-    starts = np.flatnonzero(np.diff(blocks[order], axis=0).any(axis=1)) + 1
-    for rows in np.split(order, starts):
-        bx, bz = blocks[rows[0]].tolist()
-        editor.write_block("plants", bx, bz, plants[rows])
+def _write_centred(editor: streamer.Editor, channel: str, samples: Array) -> None:
+    editor.write_samples(channel, -len(samples) // 2, -len(samples) // 2, samples)

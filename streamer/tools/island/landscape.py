@@ -1,34 +1,45 @@
-"""The island's ground, sea and forests."""
+"""The ground, water and forests: an island in a lake, with mountains all round."""
 
 import numpy as np
 
-from streamer.model.grid import Array
+from streamer.model.grid import Array, Mask
+from streamer.tools.island import relief
 
-HALF_M = 1024
-SPACING_M = 2
+HALF_M, ISLAND_M, LAKE_M = 6144, 1024, 4096
+"""How far from the middle the world, the island and the water can reach."""
+SPACING_M = 4
 SEA_BED_M = -30
 PLANT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("scale", "<f2"), ("kind", "u1")])
 PLANT_KINDS = ("oak", "pine")
 """The model of each `kind`."""
+WOODS = "woods"
+"""The raster that is 1 under forest, which still shows where the levels have thinned its trees away."""
+WOODS_SPACING_M = 8
 
 _SIDE = 2 * HALF_M // SPACING_M
 _AXIS = np.arange(-HALF_M, HALF_M, SPACING_M, dtype=np.float32)
 
 
 def terrain(rng: np.random.Generator) -> Array:
-    from_centre = np.hypot(_AXIS[None], _AXIS[:, None]) / HALF_M
-    land = 1 - (from_centre * 1.12) ** 2.4 + 0.42 * _fractal(rng, 4, 7)
-    ridges = np.zeros((_SIDE, _SIDE))
-    sharpness = np.ones_like(ridges)
-    for octave in range(6):  # Each octave is strongest along the crests of the last, as eroded ranges are.
-        sharpness = (1 - np.abs(_noise(rng, 5 * 2**octave))) ** 2 * np.clip(sharpness * 1.6, 0, 1)
-        ridges += sharpness * 0.48**octave
-    inland = np.clip((land - 0.55) / 0.6, 0, 1)
-    heights = (land - 0.22) * 36 + inland**1.5 * ridges * 105
-    shelf = np.clip((1 - from_centre) * 10, 0, 1)
-    heights = SEA_BED_M + np.maximum(heights - SEA_BED_M, 0) * shelf
-    in_steps: Array = np.round(heights * 32) / 32  # Finer than anyone sees, and it compresses far better.
-    return in_steps.astype(np.float32)
+    """Each finer scale is worked on a larger array, so that only the last costs much."""
+    side = _SIDE // 4
+    axis = np.linspace(-HALF_M, HALF_M, side, dtype=np.float32)
+    from_centre = np.hypot(axis[None], axis[:, None])
+    island = 1 - (from_centre / ISLAND_M * 1.12).clip(0, 2) ** 2.4 + 0.42 * relief.fractal(rng, side, 24, 3)
+    hill = ((island - 0.55) / 0.6).clip(0, 1) ** 1.5 * relief.ridges(rng, side, 24, 2) * 14
+    ashore = (from_centre - 2100 + 900 * relief.fractal(rng, side, 7, 4)).clip(max=(from_centre - 1250) * 2)
+    ashore = np.maximum(ashore, from_centre - LAKE_M + 600) / 3800
+    ranges = ashore.clip(0, 1) ** 1.15 * (0.36 + relief.ridges(rng, side, 6, 3)) * 620
+    heights = np.maximum(
+        ((island - 0.22) * 36).clip(max=9 + 8 * island) + hill, (ashore * 300).clip(max=30) + ranges
+    ).clip(SEA_BED_M)
+    for size, gullies in ((side, (32, 16, 8)), (2 * side, (8, 4))):
+        heights = relief.resized(heights, size)
+        for apart in gullies:
+            relief.carve(rng, heights, 2 * HALF_M / size, apart)
+    # Finer than anyone sees, and it compresses far better.
+    in_steps: Array = np.round(relief.resized(heights, _SIDE) * 16) / 16
+    return in_steps
 
 
 def level(heights: Array, sites: Array, radius_m: float) -> None:
@@ -39,41 +50,39 @@ def level(heights: Array, sites: Array, radius_m: float) -> None:
         heights[rows, columns] += (height_at(heights, x, z) - heights[rows, columns]) * share**2 * (3 - 2 * share)
 
 
-def sea(heights: Array, samples: int) -> Array:
-    """The water's level for each block, and NaN well above the shore."""
-    return np.where(heights[::samples, ::samples] < 2, np.float32(0), np.float32(np.nan))
+def woods(heights: Array, sites: Array, clearing_m: float, rng: np.random.Generator) -> Mask:
+    step = WOODS_SPACING_M // SPACING_M
+    y, axis = heights[::step, ::step], _AXIS[::step]
+    patches = relief.resized(relief.fractal(rng, len(y) // 2, 56, 3), len(y))
+    steepness = np.hypot(*np.gradient(y, WOODS_SPACING_M))
+    grows: Mask = (y > 3.5) & (steepness < 0.95) & (patches > np.maximum(0.06 - y / 150, (y - 380) / 200).clip(-0.45))
+    for x, z in sites.tolist():
+        rows, columns = np.ix_(np.abs(axis - z) < 2 * clearing_m, np.abs(axis - x) < 2 * clearing_m)
+        grows[rows, columns] &= np.hypot(axis[columns] - x, axis[rows] - z) > 1.3 * clearing_m
+    return grows
 
 
-def plants(heights: Array, sites: Array, clearing_m: float, rng: np.random.Generator) -> Array:
-    x, z = rng.uniform(-HALF_M, HALF_M - SPACING_M, (2, 60_000))
-    y, forest, steepness = (height_at(each, x, z) for each in (heights, _fractal(rng, 9, 3), slopes(heights)))
-    in_the_open = np.hypot(x[:, None] - sites[:, 0], z[:, None] - sites[:, 1]).min(axis=1) > clearing_m
-    grows = (y > 2) & (y < rng.normal(85, 12, len(y))) & (steepness < 0.8) & (forest > rng.normal(0, 0.15, len(y)))
+def plants(heights: Array, is_wooded: Mask, rng: np.random.Generator) -> Array:
+    """Thickest on the island, where the games are played."""
+    near = rng.uniform(-ISLAND_M, ISLAND_M, (2, 60_000))
+    far = rng.uniform(-HALF_M, HALF_M - 2 * WOODS_SPACING_M, (2, 400_000))
+    x, z = np.concatenate([near, far], axis=1).astype(np.float32)
+    rows, columns = (np.rint((each + HALF_M) / WOODS_SPACING_M).astype(int) for each in (z, x))
+    grows = is_wooded[rows, columns]
+    x, z = x[grows], z[grows]
     grown = np.zeros(len(x), PLANT)
-    grown["x"], grown["y"], grown["z"], grown["scale"] = x, y, z, rng.uniform(0.7, 1.4, len(x))
-    grown["kind"] = y > rng.normal(28, 10, len(y))
-    return np.compress(grows & in_the_open, grown)
+    grown["x"], grown["y"], grown["z"] = x, height_at(heights, x, z), z
+    grown["scale"] = rng.uniform(0.9, 1.7, len(x)) * np.where(np.hypot(x, z) > 1.3 * ISLAND_M, 1.6, 1)
+    grown["kind"] = grown["y"] > rng.normal(22, 12, len(x))
+    return grown
 
 
-def slopes(heights: Array) -> Array:
-    north, east = np.gradient(heights, SPACING_M)
-    steepness: Array = np.hypot(north, east)
+def slope_at(heights: Array, x: Array, z: Array) -> Array:
+    east, north = (height_at(heights, x + dx, z + dz) - height_at(heights, x - dx, z - dz) for dx, dz in np.eye(2) * 8)
+    steepness: Array = np.hypot(east, north) / 16
     return steepness
 
 
 def height_at(heights: Array, x: Array | float, z: Array | float) -> Array:
     rows, columns = (np.clip(np.rint((each + HALF_M) / SPACING_M).astype(int), 0, _SIDE - 1) for each in (z, x))
     return np.asarray(heights[rows, columns])
-
-
-def _fractal(rng: np.random.Generator, waves: int, octaves: int) -> Array:
-    total: Array = np.sum([_noise(rng, waves * 2**octave) * 0.52**octave for octave in range(octaves)], axis=0)
-    return total
-
-
-def _noise(rng: np.random.Generator, waves: int) -> Array:
-    """Smooth noise, mostly from -1 to 1, with about `waves` hills and hollows across the world."""
-    frequencies = np.hypot(np.fft.fftfreq(_SIDE, 1 / _SIDE)[:, None], np.fft.rfftfreq(_SIDE, 1 / _SIDE)) / (waves / 2)
-    spectrum = frequencies * np.exp(-(frequencies**2)) * np.exp(2j * np.pi * rng.random(frequencies.shape, np.float32))
-    noise: Array = np.fft.irfft2(spectrum.astype(np.complex64))
-    return noise / (2.5 * float(noise.std()))

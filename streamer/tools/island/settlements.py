@@ -17,13 +17,13 @@ _VILLAGES, _SHIPS = 22, 14
 
 def choose_sites(heights: Array, rng: np.random.Generator) -> Array:
     """Gentle lowland, spread well apart."""
-    places = rng.uniform(-landscape.HALF_M, landscape.HALF_M, (4000, 2))
-    y, steepness = (landscape.height_at(each, *places.T) for each in (heights, landscape.slopes(heights)))
+    places = rng.uniform(-landscape.ISLAND_M, landscape.ISLAND_M, (4000, 2))
+    y, steepness = landscape.height_at(heights, *places.T), landscape.slope_at(heights, *places.T)
     return _spread(places[(y > 6) & (y < 30) & (steepness < 0.15)], 190, _VILLAGES)
 
 
 def scenes(heights: Array, sites: Array, rng: np.random.Generator) -> dict[str, Any]:
-    places = rng.uniform(-landscape.HALF_M, landscape.HALF_M, (2000, 2))
+    places = rng.uniform(-landscape.ISLAND_M, landscape.ISLAND_M, (2000, 2))
     y = landscape.height_at(heights, *places.T)
     ships = [
         _node(f"Ship {number}", "ship", (x, 0, z), rng.uniform(0, 360), Bounds=[24, 30, 24])
