@@ -117,9 +117,9 @@ def _without_colours(vertices: Array, state: core.RenderState, is_shaded: bool) 
     if scale := state.get_attrib(core.ColorScaleAttrib):
         colours *= tuple(scale.get_scale())
     if is_shaded:
-        if (attrib := state.get_attrib(core.MaterialAttrib)) and (material := attrib.material) is not None:
-            if material.has_base_color() or material.has_diffuse():
-                colours *= tuple(material.base_color if material.has_base_color() else material.diffuse)
+        material = attrib.get_material() if (attrib := state.get_attrib(core.MaterialAttrib)) else None
+        if material is not None and (material.has_base_color() or material.has_diffuse()):
+            colours *= tuple(material.base_color if material.has_base_color() else material.diffuse)
         state = state.remove_attrib(core.MaterialAttrib).remove_attrib(core.ShaderAttrib)
     vertices["colour"] = colours.clip(0, 1) * 255 + 0.5
     return state.remove_attrib(core.ColorScaleAttrib).compose(meshes.PAINTED).get_unique()
