@@ -100,6 +100,12 @@ def test_a_ball_rolls_across_chunks_with_no_help_and_leaves_no_colliders_behind(
         field.step()
         assert not field.clearance(ball) < 0.3 and len(field.physics.rigid_bodies) <= 10
     assert 0.3 < field.clearance(ball) < 9
+    removed = field.ball(900, 3, 0)
+    field.step()
+    field.physics.remove(removed.node())
+    removed.remove_node()
+    field.step()
+    assert not field.world.windows_at(900, 0) and field.top_at(900, 0) is None
     field.colliders.close()
     field.step()
     assert list(field.physics.rigid_bodies) == [ball.node()] and list(field.root.children) == [ball]

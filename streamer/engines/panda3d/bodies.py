@@ -63,7 +63,7 @@ class Body:
         if isinstance(node, bullet.BulletRigidBodyNode):
             node.linear_factor, node.angular_factor, node.linear_velocity, node.angular_velocity = self._motion
             self.wake()
-        else:
+        elif self.path.has_parent():
             self._physics.attach(node)
 
     def wake(self) -> None:

@@ -25,7 +25,7 @@ from streamer.runtime.world import AsyncWorld, World
 
 _TILE_M, _MOST_SQUARES, _MOST_TILES = 16, 64, 4096
 _MOST_RADIUS_M = 500
-_SLACK_M = 2  # Colliders reach this much further than asked, and are chosen anew when a body has gone as far.
+_SLACK_M = 2  # Colliders reach this much further than asked, and are chosen anew when a body has gone half of it.
 
 
 class _Placed(Struct):
@@ -98,7 +98,7 @@ class Colliders:
         self._bodies[body.node().this] = followed
 
     def unfollow(self, body: core.NodePath) -> None:
-        """Before the body is removed. Doing it twice is harmless."""
+        """Doing it twice is harmless. A body that is taken out of the scene is let go by itself."""
         if body and (followed := self._bodies.pop(body.node().this, None)) is not None:
             followed.close()
             self._chosen_at.pop(followed, None)
@@ -126,16 +126,18 @@ class Colliders:
             self._origin = stage.origin
             for placed in self._placed.values():
                 placed.path.set_pos(stage.from_world(*placed.position))
+        for body in [each for each in self._bodies.values() if not each.path.has_parent()]:
+            self.unfollow(body.path)
         for body in self._bodies.values():
             x, _, z = stage.to_world(body.path)
             body.move_to(x, z)
-            if math.dist((x, z), self._chosen_at.get(body, (math.inf, 0))) > _SLACK_M:
+            if math.dist((x, z), self._chosen_at.get(body, (math.inf, 0))) > _SLACK_M / 2:
                 self._chosen_at[body], self._is_due = (x, z), True
         if self._is_due:
             self._choose()
-        for cell in sorted(self._stale.union(cell for cell in self._unsure if self._owners[cell].is_ready)):
-            self._build_tile(cell)
-        self._stale.clear()
+        self._stale.update(cell for cell in self._unsure if self._owners[cell].is_ready)
+        if self._stale:
+            self._build_tiles()
         for body in self._bodies.values():
             self._guard(body)
 
@@ -175,6 +177,16 @@ class Colliders:
         for key in sorted(nodes - self._solid_nodes):
             self._add_node(key)
         self._is_due = False
+
+    def _build_tiles(self) -> None:
+        """Those that have changed or are within a body's radius, or else one. A whole new row at once would show."""
+        due = self._stale & self._heights.keys()
+        for body in self._bodies.values():
+            x, _, z = self._stage.to_world(body.path)
+            due |= self._stale.intersection(cells(x, z, body.radius, self._tile_m))
+        for cell in sorted(due) or [min(self._stale)]:
+            self._stale.remove(cell)
+            self._build_tile(cell)
 
     def _build_tile(self, cell: Cell) -> None:
         assert self._channel is not None
