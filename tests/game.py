@@ -72,7 +72,7 @@ class Game:
         if is_load:
             self.shown[key] = event
             self.loads[key] += 1
-            self._owed.discard(key)
+            self._owed -= {key} | {old for old in self._owed if overlap(old, key)}
         else:
             loaded = self.shown.pop(key)
             assert not self._users[key], f"{key} left before its nodes or children"
@@ -104,6 +104,13 @@ class Game:
         shown = {key for key in self.shown if not isinstance(key, streamer.AssetKey)}
         assert needed <= shown <= allowed
         return needed
+
+
+def overlap(this, that):
+    if not (type(this) is type(that) is streamer.ChunkKey and this.channel == that.channel):
+        return False
+    fine, coarse = sorted([this, that], key=lambda key: key.level)
+    return (fine.cx >> coarse.level - fine.level, fine.cz >> coarse.level - fine.level) == (coarse.cx, coarse.cz)
 
 
 def distance(area, ground):

@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 
 from streamer.core.items import ASSET, NO_SLOTS, PAGE, Items
-from streamer.core.selection import AHEAD, DELIVER, DOWNLOAD, Lane, Selection
+from streamer.core.lanes import AHEAD, DELIVER, DOWNLOAD, Lane
+from streamer.core.selection import Selection
 from streamer.core.stages import EMPTY, FAILING, READY
 from streamer.model import footprints
 from streamer.model.grid import Array, Mask
@@ -38,9 +39,20 @@ class Backlog:
         """The first row of each item at that stage that there is room for."""
         items, slots = self._items, self.slots
         rows: Array = (items.stage[slots] == stage).nonzero()[0]
-        if len(rows):
+        if len(rows := self.to_fetch(rows)):
             rows = rows[~items.is_refused[slots[rows]] & items.is_claimed(slots[rows]) & items.are_first(slots[rows])]
         return rows
+
+    def to_fetch(self, rows: Array) -> Array:
+        """Those of these rows that the levels of detail do not hold back."""
+        if not (self._selection.roots and len(rows)):
+            return rows
+        items, slots = self._items, self.slots[rows]
+        is_due = ~self._are_spare(slots, self._selection.roles[self.lanes[rows]])
+        if len(items.first):
+            is_due &= (items.kind[slots] == PAGE) | (items.places_in(slots, items.first) >= 0)
+        due: Array = rows[is_due]
+        return due
 
     def requeue(self, due: dict[Lane, bool]) -> None:
         """Replace the rows of lanes that have chosen again, each with whether that was because the world changed."""
@@ -56,7 +68,9 @@ class Backlog:
 
         items.is_changed[slots[is_done & (roles == DELIVER)]] = False
 
-        weights = np.where(kinds == PAGE, (~is_done | (roles == DOWNLOAD)) * ITEMS_PER_PAGE, kinds != ASSET)
+        weights = np.where(
+            kinds == PAGE, (~is_done | (roles == DOWNLOAD)) * ITEMS_PER_PAGE, (kinds != ASSET) & ~items.is_idle[slots]
+        )
         self.totals.update(zip(numbers.tolist(), np.bincount(owners, weights * is_touched, len(lanes)), strict=True))
         self._note_holes(lanes, boxes, starts, cells[~is_done & ~is_touched])
 
@@ -76,7 +90,7 @@ class Backlog:
         stays = np.ones(len(self._selection.lanes), bool)
         stays[numbers] = False
         self._keep(stays[self.lanes])
-        distances = np.concatenate([lane.distances for lane in lanes])[cells[rows]]
+        distances = np.concatenate([lane.ranks for lane in lanes])[cells[rows]]
         self._add(slots[rows], numbers[owners[rows]], is_awaited[rows], boxes[:, cells[rows]], distances)
 
     def prune(self) -> Array:
@@ -106,7 +120,12 @@ class Backlog:
         is_enough = np.where(roles == DELIVER, is_delivered, items.held[slots] >= items.size[slots])
         is_done: Mask = np.where(stage == READY, is_enough, (stage == EMPTY) & (shown == 0))
         is_done &= (items.stale[slots] == 0) & ~items.is_refused[slots]
-        return is_done
+        return is_done | self._are_spare(slots, roles) if self._selection.roots else is_done
+
+    def _are_spare(self, slots: Array, roles: Array) -> Mask:
+        items = self._items
+        are_spare: Mask = items.is_spare[slots] & (roles == DELIVER) & (items.shown[slots] == 0)
+        return are_spare
 
     def _note_holes(self, lanes: list[Lane], boxes: Array, starts: list[int], cells: Array) -> None:
         is_hole = np.zeros(starts[-1], bool)

@@ -50,6 +50,9 @@ class Decoding:
         self._seconds: dict[int, float] = {}
         """By stream, for one job."""
 
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
+
     def note_file(self, ticket: int, path: str) -> None:
         if ticket in self._jobs:
             self.files_read.setdefault(self._items.keys[self._jobs[ticket][0]], set()).add(paths.fold(path))

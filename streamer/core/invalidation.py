@@ -4,6 +4,7 @@ A notice says only what *may* have changed. What is read again and proves the sa
 as coarse as "everything".
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, Final
 
@@ -17,13 +18,13 @@ from streamer.formats import saves
 from streamer.formats.manifest import Manifest
 from streamer.formats.saves import Edit
 from streamer.model import paths
-from streamer.model.channels import Raster, Scene
+from streamer.model.channels import Raster, Scene, chunk_side, field_chunks
 from streamer.model.footprints import FAR_AWAY
 from streamer.model.grid import Array
 from streamer.model.keys import AssetKey, ChunkKey, NodeKey
 from streamer.saves import ground
 from streamer.saves.node_index import UNPLACED
-from streamer.sources.requests import SAVED, Notice, PageKey, SurveyKey
+from streamer.sources.requests import SAVED, Ground, Notice, PageKey, SurveyKey, page_id
 
 STALE: Final = 1
 """A version that is on its way is still delivered, or a player who digs in every frame would never see a hole."""
@@ -31,26 +32,24 @@ USELESS: Final = 2
 """A window has come for it since it changed, and must not be given it as it was."""
 
 
-def chunks_and_pages(items: Items, notice: Notice, field_chunks: Mapping[str, int]) -> tuple[Array, list[int]]:
+def chunks_and_pages(items: Items, notice: Notice, channels: Mapping[str, Any]) -> tuple[Array, list[int]]:
     """The slots that a notice names, and the pages whose lanes it concerns."""
     slots, pages, relisted = [NO_SLOTS], [], [SurveyKey(name) for name in notice.scenes]
-    for channel, x0, z0, x1, z1 in dict.fromkeys(notice.ground):
-        side = field_chunks[channel]
+    for channel, level, x0, z0, x1, z1 in _at_all_levels(notice.ground, items.top_level, channels):
+        side = field_chunks(channels[channel])
         fields = x0 // side, z0 // side, -(-x1 // side), -(-z1 // side)
         unlisted = (fields[2] - fields[0]) * (fields[3] - fields[1])
-        for key in _known_pages(items, channel, *fields):
+        for key in _known_pages(items, channel, level, *fields):
             pages.append(slot := items.slots[key])
-            fx, fz = (each * side for each in key.id)
+            fx, fz = (each * side for each in key.id[:2])
             xs, zs = range(max(x0, fx), min(x1, fx + side)), range(max(z0, fz), min(z1, fz + side))
-            found = np.array([items.slots.get(ChunkKey(channel, x, z), 0) for x in xs for z in zs], np.intp)
+            found = np.array([items.slots.get(ChunkKey(channel, x, z, level), 0) for x in xs for z in zs], np.intp)
             slots.append(found[found > 0])
             page = items.contents[slot]
             unlisted -= isinstance(page, Page)
-            if (
-                not isinstance(page, Page) or (items.places_in(found, page.entries) < 0).any()
-            ):  # It may have gained one.
-                slots.append(np.array([slot]))
-        relisted += [SurveyKey(channel)] * bool(unlisted)
+            may_have_gained = not isinstance(page, Page) or (items.places_in(found, page.entries) < 0).any()
+            slots += [np.array([slot])] * bool(may_have_gained)
+        relisted += [SurveyKey(channel)] * bool(unlisted and not level)
     named = [items.slots[key] for key in [*relisted, *notice.pages] if key in items.slots]
     return np.concatenate([*slots, np.array(named, np.intp)]), pages + named
 
@@ -98,7 +97,7 @@ def assets(items: Items, files: list[str], files_read: Mapping[Any, set[str]]) -
 
 def mark(items: Items, slots: Array) -> None:
     items.stale[slots] = np.maximum(items.stale[slots], STALE)
-    items.is_measured[slots] = False
+    items.is_measured[slots] = items.is_unlisted[slots] = False
     items.attempts[slots] = np.minimum(items.attempts[slots], 1)
     is_near = (items.wants[slots] > 0) | (items.keeps[slots] > 0)
     is_known = (items.shown[slots] > 0) | (items.kind[slots] == PAGE)
@@ -133,7 +132,8 @@ def adopt(items: Items, held: list[Held], streams: Mapping[str, int]) -> Array:
         items.kind[slot] = ASSET if isinstance(key, AssetKey) else items.kind[slot]
         items.stream[slot] = 0 if isinstance(key, AssetKey) else streams[key.channel]
         items.shown[slot], items.shown_digest[slot], items.size[slot] = each.ticket, each.digest, each.size_bytes
-        items.contents[slot] = each.node
+        items.contents[slot], items.level[slot] = each.node, getattr(key, "level", 0)
+        items.top_level = max(items.top_level, items.level.item(slot))
     slots = np.array([slot_of[each.ticket] for each in held], np.intp)
     items.boxes[:, slots] = FAR_AWAY
     items.parent[slots] = items.shown_parent[slots] = [slot_of[each.parent] for each in held]
@@ -145,11 +145,24 @@ def adopt(items: Items, held: list[Held], streams: Mapping[str, int]) -> Array:
     return slots
 
 
-def _known_pages(items: Items, channel: str, x0: int, z0: int, x1: int, z1: int) -> list[PageKey]:
+def _at_all_levels(ground: list[Ground], top: int, channels: Mapping[str, Any]) -> dict[tuple[Any, ...], None]:
+    """Distinct ranges of chunks, each after its channel and level. A border is as many samples wide at any level."""
+    found: dict[tuple[Any, ...], None] = {}
+    for name, x0, z0, x1, z1 in dict.fromkeys(ground):
+        found[name, 0, x0, z0, x1, z1] = None
+        border = channel.border / chunk_side(channel) if isinstance(channel := channels[name], Raster) else 0
+        for level in range(1, top + 1):
+            rim = math.ceil(border * (2**level - 1))
+            lows, highs = ((x0 - rim) >> level, (z0 - rim) >> level), (-((-x1 - rim) >> level), -((-z1 - rim) >> level))
+            found[name, level, *lows, *highs] = None
+    return found
+
+
+def _known_pages(items: Items, channel: str, level: int, x0: int, z0: int, x1: int, z1: int) -> list[PageKey]:
     """The pages that are known in a range of fields, which may be vast."""
     if (x1 - x0) * (z1 - z0) <= 64:
-        keys = [PageKey(channel, (x, z)) for x in range(x0, x1) for z in range(z0, z1)]
+        keys = [PageKey(channel, page_id(x, z, level)) for x in range(x0, x1) for z in range(z0, z1)]
         return [key for key in keys if key in items.slots]
     known = map(items.keys.__getitem__, (items.is_used & (items.kind == PAGE)).nonzero()[0].tolist())
-    pages = [key for key in known if type(key) is PageKey and key.channel == channel]
+    pages = [key for key in known if type(key) is PageKey and key.channel == channel and sum(key.id[2:]) == level]
     return [key for key in pages if x0 <= key.id[0] < x1 and z0 <= key.id[1] < z1]

@@ -24,8 +24,8 @@ SMALLEST_BYTES: Final = 512  # Even a one-byte chunk is several Python objects.
 
 _FIRST_SLOTS = 2048
 _COLUMNS: Final = {
-    np.uint8: "kind stage stale attempts",
-    bool: "is_used is_decoded is_measured is_changed is_refused",
+    np.uint8: "kind stage stale attempts level variant",
+    bool: "is_used is_decoded is_measured is_changed is_refused is_unlisted is_in_tree is_idle is_spare is_pinned",
     np.int32: "stream wants keeps users offered row _first_place",
     np.int64: "size input_size held ticket digest shown shown_digest reported listed_at last_wanted "
     "parent asset shown_parent shown_asset",
@@ -83,11 +83,25 @@ class Items:
     users: Array
     """How many shown nodes have it as their parent or asset."""
 
+    # Chunks of a channel that has levels. See `cuts`.
+    level: Array
+    is_unlisted: Mask
+    """Its page has been read, and there is no such chunk."""
+    is_in_tree: Mask
+    is_idle: Mask
+    """No delivering lane would show it, though one may claim it with its siblings."""
+    is_spare: Mask
+    """As things stand the game need not be given it, so it is not fetched for delivery."""
+    is_pinned: Mask
+    """The game must keep it until other chunks take its place."""
+
     # Nodes.
     parent: Array
     asset: Array
     shown_parent: Array
     shown_asset: Array
+    variant: Array
+    """With `Lods`: which of its assets it has, from 1."""
     row: Array
     """In `homes[slot]`."""
     listed_at: Array
@@ -102,6 +116,10 @@ class Items:
         """A `Page`, a `Survey`, or a node as it is sent. All else is kept in the game's process."""
         self.homes: list[NodeTable | None] = []
         self.errors: dict[int, StreamerError] = {}
+        self.top_level = 0
+        """The highest that any has had."""
+        self.first = NO_SLOTS
+        """While there are any of these, only they are given memory."""
         self._next_ticket = first_ticket
         self._free: list[int] = []
         self._columns = [name for names in _COLUMNS.values() for name in names.split()]
@@ -135,7 +153,7 @@ class Items:
         return are_first
 
     def places_in(self, slots: Array, among: Array) -> Array:
-        """Where each of `slots` stands in `among`, which has no repeats, or -1."""
+        """Where each of `slots` stands in `among`, or -1. Of repeats, the last counts."""
         self._first_place[slots] = -1
         self._first_place[among] = np.arange(len(among), dtype=np.int32)
         places: Array = self._first_place[slots]

@@ -12,8 +12,9 @@ from streamer.core import invalidation, pages
 from streamer.core.backlog import Backlog
 from streamer.core.failures import Failures
 from streamer.core.items import ASSET, CHUNK, NODE, PAGE, SMALLEST_BYTES, Items
+from streamer.core.lanes import DOWNLOAD
 from streamer.core.memory import Memory
-from streamer.core.selection import DOWNLOAD, Selection
+from streamer.core.selection import Selection
 from streamer.core.stages import ABSENT, READ, READY, Happened
 from streamer.errors import StreamerError
 from streamer.model import limits
@@ -76,7 +77,8 @@ class Loader:
         """Find room for what proved larger than expected. Returns whether all of it has room."""
         items, slots = self._items, self._backlog.slots
         stage = items.stage[slots]
-        grown = slots[((stage == READ) | (stage == READY)) & (items.held[slots] < items.size[slots])]
+        has_grown = ((stage == READ) | (stage == READY)) & (items.held[slots] < items.size[slots])
+        grown = slots[self._backlog.to_fetch(has_grown.nonzero()[0])]
         grown = grown[~items.is_refused[grown] & items.are_first(grown)]
         return not len(grown) or len(self._memory.admit(grown)) == len(grown)
 

@@ -5,8 +5,8 @@ import logging
 import numpy as np
 
 from streamer.core.items import NO_SLOTS, NODE, PAGE, Items
+from streamer.core.lanes import AHEAD, DELIVER, Lane
 from streamer.core.messages import Eviction
-from streamer.core.selection import AHEAD, DELIVER, Lane
 from streamer.core.stages import BROKEN, DECODING, EMPTY, READ, READY, Happened
 from streamer.model.grid import Array, Mask
 
@@ -16,7 +16,7 @@ _log = logging.getLogger("streamer")
 class Memory:
     def __init__(self, items: Items, limit_bytes: int, streams: int) -> None:
         self.limit_bytes = limit_bytes
-        self.held_bytes = 0
+        self.held_bytes = self.claimed_bytes = 0
         self.bytes_by_stream = np.zeros(streams, np.int64)
         self.is_starved = False
         """Whether something has had to wait for room in this step."""
@@ -94,7 +94,7 @@ class Memory:
             self._add(np.arange(len(freed)), -freed)
 
     def is_evicting(self) -> bool:
-        return bool(self._dying)
+        return bool(self._dying or self._evicted_bytes.any())
 
     def is_cached(self, slots: Array | slice) -> Mask:
         """In memory, and in the hands of neither a worker nor the game."""
@@ -106,7 +106,7 @@ class Memory:
     def ration(self, lanes: list[Lane | None]) -> Array:
         """Refuse whatever comes last by priority and nearness until the rest fits. Returns what is newly refused."""
         items, self.must_ration = self._items, False
-        claimed_bytes = int(items.size @ (items.wants + items.keeps > 0))
+        claimed_bytes = self.claimed_bytes = int(items.size @ (items.wants + items.keeps > 0))
         fits, self.has_room = claimed_bytes <= self.limit_bytes, 2 * claimed_bytes <= self.limit_bytes
         if fits and not self._is_tight:
             return NO_SLOTS
@@ -137,8 +137,12 @@ class Memory:
             missing -= int(sum(self._dying.values(), self._evicted_bytes).sum())
         if missing > 0:
             items = self._items
-            idle = (((items.wants == 0) | items.is_refused) & self.is_cached(slice(None))).nonzero()[0]
-            idle = idle[items.last_wanted[idle].argsort(kind="stable")]
+            is_unwanted = (items.wants == 0) | items.is_refused | items.is_idle
+            idle = ((is_unwanted | bool(len(items.first))) & self.is_cached(slice(None))).nonzero()[0]
+            idle = idle[items.places_in(idle, items.first) < 0]
+            idle = idle[
+                np.lexsort((items.last_wanted[idle], items.level[idle] * ~is_unwanted[idle], ~is_unwanted[idle]))
+            ]
             # A little more than is needed, so that a full cache does not search the table for every item.
             self.discard(idle[: items.held[idle].cumsum().searchsorted(missing + self.limit_bytes // 64) + 1])
         return self.limit_bytes - self.held_bytes
@@ -147,10 +151,14 @@ class Memory:
         """All claims on memory, the strongest first, each item once."""
         items, counts = self._items, [len(lane.near) for lane in lanes]
         slots = np.concatenate([lane.near for lane in lanes])
-        roles, priorities, chunk_sizes = np.array([(a.role, a.priority, a.source.chunk_size) for a in lanes]).T
+        roles, priorities, chunk_sizes = np.array(
+            [(a.role, a.priority, 0 if a.branches else a.source.chunk_size) for a in lanes]
+        ).T
         is_touched = np.concatenate([lane.is_touched[lane.cell_of] for lane in lanes])
         metres = np.concatenate([lane.distances[lane.cell_of] for lane in lanes])
-        # What is loaded counts as a chunk nearer, or pacing would swap items at the edge of what fits.
+        is_touched &= ~(items.is_idle[slots] & (items.shown[slots] == 0) & (roles.repeat(counts) == DELIVER))
+        # What is loaded counts as a chunk nearer, or pacing would swap items at the edge of what fits. With levels the
+        # trail sees to that, and the order must keep quarters together, after their parent.
         metres -= (items.shown[slots] > 0) * chunk_sizes.repeat(counts)
         classes = np.where(roles.repeat(counts) == AHEAD, 2, ~is_touched)
         order = np.lexsort((metres, roles.repeat(counts) != DELIVER, -priorities.repeat(counts), classes))

@@ -13,6 +13,8 @@ from streamer.sources.requests import AssetData, ChunkData, Link, Order
 UNLOADS: Final = -1
 CHANGES: Final = -2
 """The two outboxes that belong to no lane. A lane's has its number, which is above 0."""
+REPLACED: Final = -3
+"""In place of an outbox, for a chunk that leaves in a split or a merge."""
 
 
 # From the game's thread. Each travels in a `Command`.
@@ -31,6 +33,15 @@ class AddHold(Struct):
     path: str
 
 
+class Eye(Struct, frozen=True):
+    """Of a window with `detail`."""
+
+    places: list[Footprint]
+    """Where it may be, for each of the window's footprints."""
+    height: float
+    detail: float
+
+
 class Aim(Struct):
     number: int
     footprints: list[Footprint]
@@ -41,6 +52,12 @@ class Aim(Struct):
     z: float
     time_s: float
     is_jump: bool
+    eye: Eye | None = None
+
+
+class Face(Struct):
+    number: int
+    direction: tuple[float, float] | None
 
 
 class Close(Struct):
@@ -83,14 +100,14 @@ class Resume(Struct):
 
     first_ticket: int
     held: list[Held]
-    commands: list[Changed | AddWindow | AddHold | Aim]
+    commands: list[Changed | AddWindow | AddHold | Aim | Face]
     """The changes that are not yet on disk, and the views."""
 
 
 class Command(Struct):
     serial: int
     """Counts up, so that the core can say how much it had heard."""
-    body: AddWindow | AddHold | Aim | Close | Changed | Receipt | Sync | Resume
+    body: AddWindow | AddHold | Aim | Face | Close | Changed | Receipt | Sync | Resume
 
 
 # From the game's other threads.
@@ -171,6 +188,10 @@ class Run(Struct):
     """The unloads for which a load follows."""
     seen: int = 0
     """The serial of the last command that the core had heard."""
+    merged: bytes = b""
+    """In a run of merges: for each event, the box of its coarse chunk."""
+    uncovered: dict[int, bytes] = {}
+    """By the place where a split begins: the quarters that it leaves out, since no window touched them."""
 
 
 class Readiness(Struct):
@@ -191,6 +212,8 @@ class Status(Struct):
     progress: float
     waiting_for: dict[str, int]
     failures: list[int]
+    cover: Readiness | None = None
+    """Shows in the same way that all its ground is there at some level."""
 
 
 class Decode(Struct):

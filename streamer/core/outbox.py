@@ -13,9 +13,10 @@ from msgspec import Struct
 from streamer.core import pages
 from streamer.core.backlog import Backlog
 from streamer.core.items import NO_SLOTS, NODE, PAGE, Items
+from streamer.core.lanes import DELIVER, PRELOAD
 from streamer.core.memory import Memory
 from streamer.core.messages import CHANGES, UNLOADS, Failure, Run
-from streamer.core.selection import DELIVER, PRELOAD, Selection
+from streamer.core.selection import Selection
 from streamer.core.stages import ABSENT, EMPTY, FAILING, READY
 from streamer.model import footprints
 from streamer.model.grid import Array, Mask
@@ -59,7 +60,7 @@ class Outbox:
         items, backlog, slots = self._items, self._backlog, self._backlog.slots
         stage, roles = items.stage[slots], backlog.roles()
         is_due = (stage == READY) & (roles == DELIVER) & (items.shown[slots] == 0) & (items.kind[slots] != PAGE)
-        is_due &= items.held[slots] >= items.size[slots]
+        is_due &= (items.held[slots] >= items.size[slots]) & ~items.is_in_tree[slots]
         if items.errors:
             is_due |= (stage >= FAILING) & (roles <= PRELOAD) & (items.reported[slots] == 0)
         if len(lanes_in_doubt):
@@ -77,12 +78,17 @@ class Outbox:
         if not self.may_unload:
             return
         items = self._items
-        slots = ((items.shown > 0) & ((items.keeps == 0) | items.is_refused | (items.stage == EMPTY))).nonzero()[0]
+        is_over = (((items.keeps == 0) | items.is_refused) & ~items.is_pinned) | (items.stage == EMPTY)
+        slots = ((items.shown > 0) & is_over).nonzero()[0]
         self.may_unload = bool(len(slots))
         slots = slots[(items.users[slots] == 0) & (items.offered[slots] == 0)]
         if is_in_doubt:
             slots = slots[items.is_refused[slots]]
-        if len(slots := slots[: max(credit - self.under_way(UNLOADS), 0)]):
+        self.unload(slots[: max(credit - self.under_way(UNLOADS), 0)])
+
+    def unload(self, slots: Array) -> None:
+        items = self._items
+        if len(slots):
             items.offered[slots], tickets = UNLOADS, -items.shown[slots]
             run = Run(items.new_ticket(), UNLOADS, tickets.tolist(), footprints.packed(items.boxes[:, slots]))
             self.send(run, Offer(UNLOADS, slots, tickets))
@@ -98,9 +104,10 @@ class Outbox:
             if offer.outbox == CHANGES:
                 gone.append(offer.left)
                 self._conclude_change(offer)
-            elif offer.outbox == UNLOADS:
-                gone.append(offer.slots if is_declined is None else offer.slots[~is_declined])
-            elif is_declined is not None:
+                continue
+            if offer.outbox == UNLOADS or self._selection.roots:
+                gone.append(offer.slots[(offer.tickets < 0) & (True if is_declined is None else ~is_declined)])
+            if is_declined is not None and offer.outbox != UNLOADS:
                 slots, tickets = offer.slots[is_declined], offer.tickets[is_declined]
                 items.reported[slots[items.reported[slots] == tickets]] = 0
                 gone.append(slots[items.shown[slots] == tickets])

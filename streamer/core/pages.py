@@ -1,5 +1,7 @@
 """Pages: what lies where. A page is a few *cells* of ground, each with all the items that it needs."""
 
+import itertools
+
 import msgspec
 import numpy as np
 from msgspec import Struct
@@ -8,7 +10,7 @@ from streamer.core.items import ASSET, NO_SLOTS, PAGE, SMALLEST_BYTES, Items
 from streamer.core.stages import READING, READY
 from streamer.model.grid import Array
 from streamer.model.node_table import NodeTable
-from streamer.sources.requests import Listing, PageKey
+from streamer.sources.requests import Listing, Lods, PageKey
 
 IDLE_SLOTS = 8192
 """Of pages that nothing needs, kept in case a window comes back."""
@@ -21,6 +23,10 @@ class Page(Struct, frozen=True):
     entries: Array
     """Slots, cell after cell. Within a cell each comes after its asset and ancestors, which many cells may repeat."""
     cell_of: Array
+    views: Array | None = None
+    """As in `Listing`."""
+    lods: Lods | None = None
+    """With slots for places."""
 
 
 def listed(items: Items, listing: Listing, stream: int, read_at: int) -> Page:
@@ -28,13 +34,33 @@ def listed(items: Items, listing: Listing, stream: int, read_at: int) -> Page:
     slots = items.intern(listing.keys)
     is_new = items.size[slots] == 0
     items.size[slots[is_new]] = np.maximum(listing.sizes[is_new], SMALLEST_BYTES)
-    items.stream[slots[is_new]] = stream
+    items.stream[slots[is_new]], items.is_unlisted[slots] = stream, False
     items.boxes[:, slots] = listing.boxes[:, listing.box_of]
     if listing.nodes is None or listing.assets is None:
         return Page(listing.boxes, slots, listing.box_of)
+    if (lods := listing.lods) is not None:
+        lods = Lods(slots[lods.nodes], lods.boxes, lods.distances, np.append(slots, 0)[lods.assets])
+        chosen = items.asset[lods.nodes]
     _house_nodes(items, slots, listing.nodes, listing.assets, read_at)
+    if lods is not None:  # Lanes choose these.
+        items.asset[lods.nodes] = chosen
     places, cell_of = _with_dependencies(listing.nodes.parents, listing.assets, listing.box_of)
-    return Page(listing.boxes, slots[places], cell_of)
+    return Page(listing.boxes, slots[places], cell_of, listing.views, lods)
+
+
+def gathered(items: Items, slots: Array, views: Array, with_views: bool) -> Page:
+    """As one page, whose first cells are these pages themselves."""
+    parts = [Page(views[:4], slots, np.arange(len(slots)), views)]
+    parts += [page for page in map(items.contents.__getitem__, slots.tolist()) if type(page) is Page]
+    starts = list(itertools.accumulate((page.boxes.shape[1] for page in parts), initial=0))
+    boxes = np.concatenate([page.boxes for page in parts], axis=1)
+    all_views = np.pad(boxes, [(0, 1), (0, 0)]) if with_views else None
+    for page, start in zip(parts, starts, strict=False):
+        if all_views is not None and page.views is not None:
+            all_views[:, start : start + page.views.shape[1]] = page.views
+    entries = np.concatenate([page.entries for page in parts])
+    cell_of = np.concatenate([page.cell_of + start for page, start in zip(parts, starts, strict=False)])
+    return Page(boxes, entries, cell_of, all_views, _joined([page.lods for page in parts if page.lods]))
 
 
 def packed_node(items: Items, slot: int) -> bytes:
@@ -58,11 +84,25 @@ def sweep(items: Items, in_reach: list[Array]) -> None:
     for slot in pages[np.argsort(-items.last_wanted[pages])].tolist():
         page = items.contents[slot]
         entries = page.entries if isinstance(page, Page) else NO_SLOTS
+        if isinstance(page, Page) and page.lods is not None:
+            entries = np.append(entries, page.lods.assets)
         if type(items.keys[slot]) is not PageKey and not isinstance(page, Page):
             is_needed[slot] = True
         elif is_needed[slot] or in_memory[entries].any() or (spare := spare - len(entries) - _PAGE_SLOTS) > 0:
             is_needed[slot] = is_needed[entries] = True
     items.free(np.flatnonzero(items.is_used & ~is_needed))
+
+
+def _joined(parts: list[Lods]) -> Lods | None:
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    room = [[(0, max(len(each.distances) for each in parts) - len(part.distances)), (0, 0)] for part in parts]
+    return Lods(
+        np.concatenate([part.nodes for part in parts]),
+        np.hstack([part.boxes for part in parts]),
+        np.hstack([np.pad(part.distances, pad, constant_values=np.inf) for part, pad in zip(parts, room, strict=True)]),
+        np.hstack([np.pad(part.assets, pad) for part, pad in zip(parts, room, strict=True)]),
+    )
 
 
 def _house_nodes(items: Items, slots: Array, nodes: NodeTable, assets: Array, read_at: int) -> None:

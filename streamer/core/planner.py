@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from streamer.core import invalidation, messages, outbox, pages
 from streamer.core.backlog import Backlog
+from streamer.core.cuts import Cuts
 from streamer.core.decoding import Decoding
 from streamer.core.failures import Failures
 from streamer.core.items import NO_SLOTS, PAGE, SMALLEST_BYTES, Items
+from streamer.core.lanes import AHEAD, DELIVER, DOWNLOAD, Lane, Source
 from streamer.core.loader import Batch, Loader
 from streamer.core.memory import Memory
 from streamer.core.messages import Command, Decoded, Start, Summary, Update
-from streamer.core.selection import AHEAD, DELIVER, DOWNLOAD, Lane, Selection, Source
+from streamer.core.selection import Selection
 from streamer.core.stages import READY
 from streamer.core.statuses import Statuses
 from streamer.core.swaps import Swaps
@@ -58,6 +60,7 @@ class Planner:
         self.decoding = Decoding(items, selection, backlog, memory, self._failures)
         self._outbox = outbox.Outbox(items, selection, backlog, memory)
         self._swaps = Swaps(items, backlog, memory, self._outbox)
+        self._cuts = Cuts(items, selection, memory, self._outbox)
         self._statuses = Statuses(items, selection, backlog, memory, self._failures, self._outbox)
         self._views: dict[int, View] = {}
         self._aimed: set[int] = set()
@@ -90,7 +93,7 @@ class Planner:
         if self._notice:
             notice, self._notice = self._notice, Notice()
             self._invalidate(notice)
-        self._select()  # First, so that results which nobody wants any more are not kept.
+        self._select(is_final=False)  # First, so that results which nobody wants any more are not kept.
         for batch, answers in self._answered:
             loader.finish(batch, answers, now)
         if self._decoded:
@@ -107,7 +110,7 @@ class Planner:
             if not memory.must_ration:
                 break
             self._select()
-        self._offer(self.backlog.prune())
+        self._offer(self.backlog.prune(), is_reading=bool(loader.batches or self.decoding.is_busy()))
         self._tidy()
 
         statuses, self._aimed = self._statuses.update(self._views, self._aimed), set()
@@ -132,6 +135,8 @@ class Planner:
             case messages.Aim(number) if isinstance(view := self._views.get(number), WindowView):
                 view.aim(command, self._seen)
                 self._aimed.add(number)
+            case messages.Face(number, direction) if isinstance(view := self._views.get(number), WindowView):
+                view.face(direction)
             case messages.Sync():
                 self._is_synced = self._has_polled = self._must_answer = True
             case messages.AddWindow(number, names) if number not in self._views:
@@ -168,8 +173,7 @@ class Planner:
 
     def _invalidate(self, notice: Notice) -> None:
         items, selection = self.items, self.selection
-        sides = {name: field_chunks(self._manifest.channels[name]) for name, *_ in notice.ground}
-        slots, concerned = invalidation.chunks_and_pages(items, notice, sides)
+        slots, concerned = invalidation.chunks_and_pages(items, notice, self._manifest.channels)
         if notice.nodes or notice.all_nodes:
             listing = invalidation.scene_pages(items, notice)
             slots, concerned = np.concatenate([slots, listing]), concerned + listing.tolist()
@@ -183,16 +187,23 @@ class Planner:
         selection.review(lanes, is_change=True)
         self._is_changing = True
 
-    def _select(self) -> None:
+    def _select(self, *, is_final: bool = True) -> None:
         """Bring claims, refusals and the backlog up to date."""
         items, selection, memory = self.items, self.selection, self.memory
-        due = selection.refresh()
+        roots, due = selection.roots, selection.refresh()
+        is_replanted = roots != selection.roots or any(
+            lane.source.stream in roots and lane.role == DELIVER for lane in due
+        )
+        if is_replanted:
+            self._cuts.replant()
         if due or memory.must_ration:
-            if len(refused := memory.ration(selection.lanes)):
-                for lane in selection.open_lanes():
-                    if (items.places_in(lane.near, refused) >= 0).any():
-                        due.setdefault(lane, False)
+            self._add_claimants(memory.ration(selection.lanes), due)
             self._outbox.may_unload = True
+        if selection.roots and (is_final or is_replanted):
+            woken, changed = self._cuts.plan()
+            self._aimed.update(lane.view for lane in changed)
+            invalidation.notice_claims(items, woken, NO_SLOTS)
+            self._add_claimants(woken, due)
         if items.stale.any():
             memory.discard(invalidation.to_renew(items, self.backlog.slots[self.backlog.roles() == DELIVER]))
         if due:
@@ -204,6 +215,11 @@ class Planner:
                 parcels = ((items.kind == PAGE) & (items.stage == READY) & (items.wants == 0)).nonzero()[0]
                 memory.discard(parcels[[hasattr(items.keys[slot], "channels") for slot in parcels.tolist()]])
 
+    def _add_claimants(self, slots: Array, due: dict[Lane, bool]) -> None:
+        for lane in self.selection.open_lanes() if len(slots) else ():
+            if lane not in due and (self.items.places_in(lane.near, slots) >= 0).any():
+                due[lane] = False
+
     def _tidy(self) -> None:
         items, memory = self.items, self.memory
         while self._has_polled and self._uncollected:  # Not worth caching. By now another window could have come.
@@ -212,18 +228,26 @@ class Planner:
             memory.discard(slots[memory.is_cached(slots) & (items.wants[slots] == 0)])
         if len(items.slots) > self._sweep_at:
             in_reach = [lane.known.entries for lane in self.selection.open_lanes() if lane.known]
+            in_reach += [self._cuts.forest.slots] if self._cuts.forest else []
             pages.sweep(items, in_reach + self._uncollected)
             self._sweep_at = len(items.slots) * 5 // 4 + pages.IDLE_SLOTS // 2
 
-    def _offer(self, finished: Array) -> None:
+    def _offer(self, finished: Array, *, is_reading: bool) -> None:
         credit, lanes_in_doubt = 2**62 if self._is_synced else outbox.CREDIT, NO_SLOTS
         if self._is_changing:
             numbers = self.backlog.lanes_in_doubt()
             self._is_resuming &= bool(len(numbers))
             is_scene = [(lane := self.selection.lanes[n]) and lane.source.grid is None for n in numbers.tolist()]
             lanes_in_doubt = numbers[np.array(is_scene, bool)]
-        is_in_doubt = bool(len(lanes_in_doubt)) or self._is_resuming
+        is_ground_in_doubt = self._is_resuming or self.selection.is_surveying
+        is_in_doubt = bool(len(lanes_in_doubt)) or is_ground_in_doubt
         self._failures.review(finished, is_in_doubt=is_in_doubt)
+        if self.selection.roots and not is_ground_in_doubt:
+            is_waiting = is_reading or self._outbox.offers or self.memory.is_evicting()
+            self._cuts.offer(credit, is_stalled=self.memory.is_starved and not is_waiting)
+        if len(nodes := self.selection.with_lods):
+            is_other = (self.items.shown_asset[nodes] != self.items.asset[nodes]) & (self.items.shown[nodes] > 0)
+            self._swaps.may_swap_nodes |= bool(is_other.any())
         self._swaps.offer(credit, is_in_doubt=is_in_doubt)
         if len(self.backlog.slots):
             self._outbox.offer_loads(credit, lanes_in_doubt)
@@ -233,7 +257,7 @@ class Planner:
         items, slots = self.items, self.backlog.slots
         if self._is_changing:
             is_coming = items.is_changed[slots] & ~items.is_refused[slots] & (self.backlog.roles() != AHEAD)
-            is_leaving = items.is_changed & (items.shown > 0) & (items.keeps == 0)
+            is_leaving = items.is_changed & (items.shown > 0) & (items.keeps == 0) & ~items.is_pinned
             self._is_changing = bool(is_coming.any() or is_leaving.any() or self._outbox.under_way(messages.CHANGES))
         is_busy = self._is_changing or self._outbox.offers or self.memory.is_evicting() or not self._is_listening
         names, held = ["", *self._streams, ""], self.memory.bytes_by_stream

@@ -3,77 +3,21 @@
 import itertools
 import math
 from collections import defaultdict
-from typing import Final, TypeAlias
 
 import numpy as np
-from msgspec import Struct
 
-from streamer.core import invalidation
+from streamer.core import invalidation, pages, quadtree, ranges
 from streamer.core.items import NO_SLOTS, Items
-from streamer.core.pages import Page
+from streamer.core.lanes import AHEAD, ALL_GROUND, DELIVER, Lane, Reach, Source
+from streamer.core.messages import Eye
+from streamer.core.stages import ABSENT, READING, RESTING
 from streamer.model import footprints
 from streamer.model.footprints import KEEP_MARGIN, Footprint
 from streamer.model.grid import Array
-from streamer.sources.requests import PageKey, RootKey, Survey
-
-# Roles.
-DELIVER: Final = 0
-PRELOAD: Final = 1  # A window with `deliver=False`.
-AHEAD: Final = 2  # Where a moving window should be soon. It uses only spare time and memory, and reports nothing.
-DOWNLOAD: Final = 3
+from streamer.sources.requests import Survey
 
 _GUESSED_PAGES = 1024
-_ALL_GROUND = np.array([[-math.inf], [-math.inf], [math.inf], [math.inf]])
-_NO_BOXES = np.empty((4, 0))
-
-_Reach: TypeAlias = tuple[int, int, int, int]
-"""A range of fields: fx0, fz0, fx1, fz1."""
-
-
-class Source(Struct, frozen=True):
-    """Where a lane's items come from."""
-
-    stream: int
-    """Lanes of one stream share batches and decoders. Each channel is one, and all holds are another."""
-    root: RootKey
-    chunk_size: float = 1.0
-    page_size: float = 1.0
-    is_generated: bool = False
-    """Whether reading its channel may mean waiting for the game's generator."""
-    grid: str | None = None
-    """The channel, if it is a raster or records."""
-    prefix: tuple[int, ...] | None = None
-    """If its pages can be asked for by position, with no survey: what comes before that in their ids."""
-    always: tuple[PageKey, ...] = ()
-    """Pages that are wanted from anywhere."""
-    most_generated_pages: int = 0
-    """Generated ground is in no survey, so a lane takes it by position: as much as could fit in memory."""
-
-
-class Lane:
-    def __init__(self, number: int, view: int, source: Source, role: int, priority: float) -> None:
-        self.number, self.view, self.source, self.role, self.priority = number, view, source, role, priority
-        self.margin = 0.0
-        self.footprints: list[Footprint] = []
-        self.centre = 0.0, 0.0
-        self.is_settled = False
-        """Whether it had all that it waits for, and has not moved since."""
-        self.is_clipped = False
-        """Whether it leaves out generated ground that could never fit."""
-
-        # All that is known in the fields that it reaches. The first cells are the pages themselves.
-        self.reach: _Reach | None = None
-        self.pages = NO_SLOTS
-        self.page_boxes = _NO_BOXES
-        self.known: Page | None = None
-
-        self.boxes = _NO_BOXES
-        self.distances: Array = np.empty(0)
-        self.is_touched: Array = np.empty(0, bool)
-        """These three are by cell."""
-        self.near = self.cell_of = NO_SLOTS
-        """The entries of the cells that it touches or would keep."""
-        self.wanted = NO_SLOTS
+_NO_VIEWS, _EVERY_VIEW = np.empty((5, 0)), np.vstack([ALL_GROUND, [[np.inf]]])
 
 
 class Selection:
@@ -83,7 +27,14 @@ class Selection:
         self.roles: Array = np.zeros(1, np.int8)
         self.streams: Array = np.zeros(1, np.int32)
         self.priorities: Array = np.zeros(1)
+        self.roots: dict[int, int] = {}
+        """For each stream that has levels now: the one at which all its delivering lanes start."""
+        self.is_surveying = False
+        """Whether an endless window has yet to learn what ground it is on."""
+        self.with_lods = NO_SLOTS
+        """The wanted nodes that have any."""
         self._items = items
+        self._has_eyes = self._has_lods = False
         self._free: list[int] = []
         self._due: dict[Lane, bool] = {}
         """Those that must choose again, and whether that is because the world changed."""
@@ -112,78 +63,138 @@ class Selection:
         self.lanes[lane.number] = None
         self._free.append(lane.number)
 
-    def aim(self, lane: Lane, touched: list[Footprint], x: float = 0, z: float = 0, margin: float = 0) -> None:
+    def aim(
+        self,
+        lane: Lane,
+        touched: list[Footprint],
+        x: float = 0,
+        z: float = 0,
+        margin: float = 0,
+        eye: Eye | None = None,
+    ) -> None:
         """Want all that the footprints touch, nearest to (x, z) first. With none, the lane lets go of everything."""
         if touched or lane.footprints:
-            lane.footprints, lane.centre, lane.is_settled = touched, (x, z), False
+            if (eye and eye.detail) != (lane.eye and lane.eye.detail):
+                lane.reach = None
+            lane.footprints, lane.centre, lane.eye, lane.is_settled = touched, (x, z), eye, False
             lane.margin = margin * lane.source.chunk_size * (lane.role == DELIVER)
+            self._has_eyes |= eye is not None
             self._due.setdefault(lane, False)
 
     def review(self, lanes: list[Lane], *, is_change: bool) -> None:
         for lane in lanes:
             self._due[lane] = is_change or self._due.get(lane, False)
 
-    def watching(self, pages: list[int]) -> list[Lane]:
-        return sorted({lane for page in pages for lane in self._watchers.get(page, ())}, key=lambda lane: lane.number)
+    def watching(self, slots: list[int]) -> list[Lane]:
+        return sorted({lane for page in slots for lane in self._watchers.get(page, ())}, key=lambda lane: lane.number)
 
-    def notice_pages(self, pages: list[int], *, is_change: bool) -> None:
-        """They have been read."""
-        has_survey = any(isinstance(self._items.contents[page], Survey) for page in pages)
-        for lane in (lanes := self.watching(pages)):
+    def notice_pages(self, slots: list[int], *, is_change: bool) -> None:
+        """These pages have been read."""
+        has_survey = any(isinstance(self._items.contents[page], Survey) for page in slots)
+        for lane in (lanes := self.watching(slots)):
             lane.known, lane.reach = None, None if has_survey else lane.reach
-        for lane in self.watching([page for page in pages if self._items.attempts[page]]):
+        for lane in self.watching([page for page in slots if self._items.attempts[page]]):
             lane.is_settled = False  # It was ready without whatever that one lists.
         self.review(lanes, is_change=is_change)
 
     def refresh(self) -> dict[Lane, bool]:
         """Bring the claims up to date. It is put off until now so that a frame's moves count as one."""
+        if self._has_eyes or self._items.top_level:
+            self._find_roots()
         items, due, self._due = self._items, self._due, {}
         self._clock += 1
         has_stale = bool(due) and bool(items.stale.any())
         for lane, is_change in due.items():
-            was_wanted, was_near = lane.wanted, lane.near
+            was_wanted, was_kept = lane.wanted, lane.kept
             self._choose(lane)
             # A slot that is repeated counts once.
             items.wants[lane.wanted] += 1
             items.wants[was_wanted] -= 1
             items.last_wanted[was_wanted] = self._clock
             if lane.role == DELIVER:
-                items.keeps[lane.near] += 1
-                items.keeps[was_near] -= 1
+                items.keeps[lane.kept] += 1
+                items.keeps[was_kept] -= 1
                 if is_change:
-                    items.is_changed[was_near[(items.keeps[was_near] == 0) & (items.shown[was_near] > 0)]] = True
+                    items.is_changed[was_kept[(items.keeps[was_kept] == 0) & (items.shown[was_kept] > 0)]] = True
             if has_stale and lane.role != AHEAD:
                 invalidation.notice_claims(items, lane.wanted, was_wanted)
+        if due and self._has_lods:
+            self.with_lods = ranges.choose_assets(items, self.open_lanes())
         return due
 
+    def _find_roots(self) -> None:
+        """A stream has levels while a lane would show a chunk above level 0, or the game holds one."""
+        items = self._items
+        coarse = ((items.level > 0) & (items.shown > 0)).nonzero()[0]
+        streams = items.stream[coarse]
+        roots = {stream: int(items.level[coarse[streams == stream]].max()) for stream in set(streams.tolist())}
+        grids = (lane for lane in self.open_lanes() if lane.role == DELIVER and lane.source.grid is not None)
+        areas = {lane: quadtree.area_of(items, lane) for lane in grids}
+        for lane, area in areas.items():
+            if quadtree.top_level(lane, area):
+                roots.setdefault(lane.source.stream, 0)
+        for lane, area in areas.items():
+            if (stream := lane.source.stream) in roots:
+                roots[stream] = max(roots[stream], quadtree.root_level(lane, area))
+        for lane in areas if roots != self.roots else ():
+            if roots.get(lane.source.stream) != self.roots.get(lane.source.stream):
+                self._due.setdefault(lane, lane.is_settled)  # One that is ready stays so.
+        surveys = [items.slots.get(lane.source.root, 0) for lane, area in areas.items() if lane.footprints and not area]
+        self.roots, self.is_surveying = roots, any(items.stage[slot] in (ABSENT, READING, RESTING) for slot in surveys)
+
     def _choose(self, lane: Lane) -> None:
+        items, root = self._items, None
+        if lane.source.grid is not None and (lane.eye or self.roots) and (area := quadtree.area_of(items, lane)):
+            if lane.role == DELIVER:
+                root = self.roots.get(lane.source.stream)
+            elif quadtree.top_level(lane, area):
+                root = quadtree.root_level(lane, area)
+        if root is None:
+            self._choose_from_pages(lane)
+        else:
+            self._watch(lane, quadtree.choose(items, lane, area, root))
+            lane.reach = None
+
+    def _choose_from_pages(self, lane: Lane) -> None:
         reach = _reach_of(lane) if lane.footprints else None
         if reach != lane.reach or reach is None:
             self._find_pages(lane, reach)
-        known = lane.known = lane.known or self._gathered(lane)
+        has_range = lane.eye is not None and lane.source.grid is None
+        known = lane.known = lane.known or pages.gathered(self._items, lane.pages, lane.page_views, has_range)
         centre = Footprint(*lane.centre, *lane.centre)
         outside = footprints.distances(footprints.stacked([*lane.footprints, centre]), known.boxes)
-        lane.boxes, lane.distances, lane.is_touched = known.boxes, outside[-1], outside[:-1].min(axis=0, initial=1) <= 0
-        places = (lane.is_touched | (outside[0] <= lane.margin))[known.cell_of].nonzero()[0]
-        lane.near, lane.cell_of = known.entries[places], known.cell_of[places]
-        lane.wanted = lane.near[lane.is_touched[lane.cell_of]]
+        is_touched, is_near = outside[:-1].min(axis=0, initial=1) <= 0, outside[0] <= lane.margin
+        if has_range:
+            is_in_range, is_nearly = ranges.within_range(lane, known)
+            is_touched, is_near = is_touched & is_in_range, is_near & is_nearly
+        lane.boxes, lane.distances, lane.is_touched = known.boxes, outside[-1], is_touched
+        lane.ranks, places = lane.ranked(outside[-1], known.boxes), (is_touched | is_near)[known.cell_of].nonzero()[0]
+        lane.near, lane.cell_of, lane.variants = known.entries[places], known.cell_of[places], lane.variants[:, :0]
+        if known.lods is not None:
+            ranges.add_assets(self._items, lane, known.lods)
+            self._has_lods = True
+        lane.wanted, lane.kept = lane.near[is_touched[lane.cell_of]], lane.near
 
-    def _find_pages(self, lane: Lane, reach: _Reach | None) -> None:
-        before, source = set(lane.pages.tolist()), lane.source
-        lane.reach, lane.known, lane.is_clipped = reach, None, False
-        if reach is None:
-            lane.pages, lane.page_boxes = NO_SLOTS, _NO_BOXES
-        elif source.prefix is not None and _count(reach) <= _GUESSED_PAGES:
-            lane.pages, lane.page_boxes = self._by_position(source, reach)
-        elif source.most_generated_pages and math.isfinite(lane.footprints[0].radius):
+    def _find_pages(self, lane: Lane, reaches: tuple[Reach, Reach] | None) -> None:
+        source, found = lane.source, NO_SLOTS
+        lane.reach, lane.known, lane.is_clipped = reaches, None, False
+        lane.branches = lane.trails = None
+        if reaches is None:
+            lane.page_views = _NO_VIEWS
+        elif source.prefix is not None and _count(reach := reaches[0]) <= _GUESSED_PAGES:
+            found, lane.page_views = self._by_position(source, reach)
+        elif source.most_generated_pages and (math.isfinite(lane.footprints[0].radius) or reach != reaches[1]):
             nearest = _clipped(reach, lane, max(source.most_generated_pages, _GUESSED_PAGES))
-            (lane.pages, lane.page_boxes), lane.is_clipped = self._by_position(source, nearest), nearest != reach
+            (found, lane.page_views), lane.is_clipped = self._by_position(source, nearest), nearest != reach
         else:
-            lane.pages, lane.page_boxes = self._by_survey(source, reach)
-        if source.always and reach is not None:
-            lane.pages = np.concatenate([self._items.intern(list(source.always)), lane.pages])
-            lane.page_boxes = np.concatenate([*[_ALL_GROUND] * len(source.always), lane.page_boxes], axis=1)
-        now = set(lane.pages.tolist())
+            found, lane.page_views = self._by_survey(source, *reaches)
+        if source.always and reaches is not None:
+            found = np.concatenate([self._items.intern(list(source.always)), found])
+            lane.page_views = np.concatenate([*[_EVERY_VIEW] * len(source.always), lane.page_views], axis=1)
+        self._watch(lane, found)
+
+    def _watch(self, lane: Lane, found: Array) -> None:
+        before, now, lane.pages = set(lane.pages.tolist()), set(found.tolist()), found
         for page in now - before:
             self._watchers[page].add(lane)
         for page in before - now:
@@ -191,39 +202,39 @@ class Selection:
             if not self._watchers[page]:
                 del self._watchers[page]
 
-    def _by_position(self, source: Source, reach: _Reach) -> tuple[Array, Array]:
+    def _by_position(self, source: Source, reach: Reach) -> tuple[Array, Array]:
         fields = list(itertools.product(range(reach[0], reach[2]), range(reach[1], reach[3])))
-        corners = np.array(fields, float).T
-        pages = self._items.intern(list(map(source.root.page, map((source.prefix or ()).__add__, fields))))
-        return pages, np.concatenate([corners, corners + 1]) * source.page_size
+        corners = np.array(fields, float).reshape(-1, 2).T
+        found = self._items.intern(list(map(source.root.page, map((source.prefix or ()).__add__, fields))))
+        return found, np.concatenate([corners, corners + 1, 0 * corners[:1]]) * source.page_size
 
-    def _by_survey(self, source: Source, reach: _Reach) -> tuple[Array, Array]:
-        """The root, which is wanted from anywhere, and whichever pages in reach it names."""
+    def _by_survey(self, source: Source, close: Reach, whole: Reach) -> tuple[Array, Array]:
+        """The root, which is wanted from anywhere, and whichever pages it names that are close, or seen from afar."""
         root = self._items.intern([source.root])
         if not isinstance(survey := self._items.contents[root[0]], Survey):
-            return root, _ALL_GROUND
-        x0, z0, x1, z1 = (edge * source.page_size for edge in reach)
-        boxes = survey.boxes
-        is_near = (boxes[0] <= x1) & (boxes[2] >= x0) & (boxes[1] <= z1) & (boxes[3] >= z0)
-        pages = self._items.intern([source.root.page(tuple(each)) for each in survey.ids[is_near].tolist()])
-        return np.concatenate([root, pages]), np.concatenate([_ALL_GROUND, boxes[:, is_near]], axis=1)
-
-    def _gathered(self, lane: Lane) -> Page:
-        contents = map(self._items.contents.__getitem__, lane.pages.tolist())
-        pages = [Page(lane.page_boxes, lane.pages, np.arange(len(lane.pages)))]
-        pages += [page for page in contents if type(page) is Page]
-        starts = itertools.accumulate((page.boxes.shape[1] for page in pages), initial=0)
-        return Page(
-            np.concatenate([page.boxes for page in pages], axis=1),
-            np.concatenate([page.entries for page in pages]),
-            np.concatenate([page.cell_of + start for page, start in zip(pages, starts, strict=False)]),
-        )
+            return root, _EVERY_VIEW
+        seen_from = np.zeros(len(survey.ids)) if survey.view_distances is None else survey.view_distances
+        reaches = footprints.stacked(Footprint(*(edge * source.page_size for edge in each)) for each in (close, whole))
+        gaps = footprints.distances(reaches, survey.boxes)
+        is_near = (gaps[0] <= 1.25 * seen_from) & (gaps[1] <= 0)
+        found = self._items.intern([source.root.page(tuple(each)) for each in survey.ids[is_near].tolist()])
+        views = np.vstack([survey.boxes[:, is_near], seen_from[is_near]])
+        return np.concatenate([root, found]), np.concatenate([_EVERY_VIEW, views], axis=1)
 
 
-def _reach_of(lane: Lane) -> _Reach:
+def _reach_of(lane: Lane) -> tuple[Reach, Reach]:
+    """The fields that are close enough for any node, and all that the area reaches."""
     # The first is where it is, and the margin covers those beside it. Reading ahead, they lie along a line.
-    first, last, size = lane.footprints[0], lane.footprints[-1], lane.source.page_size
-    margin = min(first.radius + KEEP_MARGIN * lane.source.chunk_size, 1e30)
+    whole = _fields_near(lane, lane.footprints[0], lane.footprints[-1], lane.footprints[0].radius)
+    if lane.eye is None or lane.source.grid is not None:
+        return whole, whole
+    close = _fields_near(lane, lane.eye.places[0], lane.eye.places[-1], 1.125 * lane.detail())
+    x0, z0, x1, z1 = *map(max, close[:2], whole[:2]), *map(min, close[2:], whole[2:])
+    return (x0, z0, x1, z1), whole
+
+
+def _fields_near(lane: Lane, first: Footprint, last: Footprint, radius: float) -> Reach:
+    margin, size = min(radius + KEEP_MARGIN * lane.source.chunk_size, 1e30), lane.source.page_size
     return (
         math.floor((min(first.x0, last.x0) - margin) / size),
         math.floor((min(first.z0, last.z0) - margin) / size),
@@ -232,11 +243,11 @@ def _reach_of(lane: Lane) -> _Reach:
     )
 
 
-def _count(reach: _Reach) -> int:
+def _count(reach: Reach) -> int:
     return (reach[2] - reach[0]) * (reach[3] - reach[1])
 
 
-def _clipped(reach: _Reach, lane: Lane, most_fields: int) -> _Reach:
+def _clipped(reach: Reach, lane: Lane, most_fields: int) -> Reach:
     """The middle of it."""
     fx, fz = (math.floor(each / lane.source.page_size) for each in lane.centre)
     half = most_fields

@@ -1,6 +1,7 @@
 """Telling each window how far it has come, and why it is no further."""
 
 import logging
+import math
 
 import numpy as np
 
@@ -8,14 +9,15 @@ from streamer.core import stages
 from streamer.core.backlog import ITEMS_PER_PAGE, Backlog
 from streamer.core.failures import Failures
 from streamer.core.items import NODE, PAGE, Items
+from streamer.core.lanes import AHEAD, ALL_GROUND, DELIVER, DOWNLOAD, Lane
 from streamer.core.memory import Memory
 from streamer.core.messages import UNLOADS, Failure, Readiness, Run, Status
 from streamer.core.outbox import Outbox
-from streamer.core.selection import AHEAD, DELIVER, DOWNLOAD, Lane, Selection
+from streamer.core.selection import Selection
 from streamer.core.views import View, WindowView
 from streamer.errors import LimitError, StreamerError
 from streamer.model import footprints
-from streamer.model.footprints import EVERYWHERE
+from streamer.model.footprints import EVERYWHERE, NOWHERE
 from streamer.model.grid import Array
 
 # What a row of the backlog waits for. Its window can be ready with those from _OFFERED on.
@@ -96,7 +98,8 @@ class Statuses:
                 waiting_for[name] = waiting_for.get(name, 0) + count
         left, total = float(counts @ _WORK_LEFT), sum(self._backlog.totals.get(each.number, 0) for each in view.lanes)
         readiness = self._readiness(view, awaited, has_gaps=bool(failures)) if is_complete else None
-        return Status(view.serial, readiness, float(1 - left / max(total, left, 1)), waiting_for, failures)
+        cover = _cover(view) if self._selection.roots else None
+        return Status(view.serial, readiness, float(1 - left / max(total, left, 1)), waiting_for, failures, cover)
 
     def _tickets(self, view: View, *, is_complete: bool, is_short: bool) -> tuple[list[int], list[int]]:
         """Those that it must take to be ready, and those of its failures. It is told of its own failures here."""
@@ -138,13 +141,31 @@ class Statuses:
     def _readiness(self, view: View, awaited: list[int], *, has_gaps: bool) -> Readiness:
         lanes = [lane for lane in view.lanes if lane.footprints]
         region = lanes[0].footprints[0].grown(min(lane.margin for lane in lanes)) if lanes else EVERYWHERE
-        holes = b"".join([self._backlog.holes[lane.number] for lane in lanes])
+        holes = b"".join([lane.branches.edge if lane.branches else self._backlog.holes[lane.number] for lane in lanes])
+        if lanes and lanes[0].eye is not None:  # Nearly every step of an eye wants something new.
+            region, holes = NOWHERE, b""
         grids = [lane for lane in view.lanes if lane.source.grid is not None and (has_gaps or lane.role != DELIVER)]
         return Readiness(awaited, region, holes, {lane.source.grid or "": self._gaps(lane) for lane in grids})
 
     def _gaps(self, lane: Lane) -> bytes:
         items, slots = self._items, lane.near
         if lane.is_clipped or not lane.footprints:
-            return footprints.packed(np.array([[-np.inf], [-np.inf], [np.inf], [np.inf]]))
+            return footprints.packed(ALL_GROUND)
+        if lane.branches is not None:
+            slots = lane.branches.slots[~lane.branches.is_split]
+            return footprints.packed(
+                items.boxes[:, slots[~items.is_unlisted[slots] & (items.stage[slots] != stages.EMPTY)]]
+            )
         is_void = items.stage[slots] == np.where(items.kind[slots] == PAGE, stages.READY, stages.EMPTY)
         return footprints.packed(lane.boxes[:, lane.cell_of[~is_void]])
+
+
+def _cover(view: View) -> Readiness | None:
+    grids = [lane for lane in view.lanes if lane.source.grid is not None]
+    if not grids or not all(lane.branches and lane.is_covered and lane.role == DELIVER for lane in grids):
+        return None
+    parts = [lane.branches for lane in grids if lane.branches]
+    if math.isinf(grids[0].footprints[0].radius):
+        return Readiness([], EVERYWHERE, b"", {})
+    region = min((part.region for part in parts), key=lambda region: region.radius)
+    return Readiness([], region, b"".join(part.edge for part in parts), {})

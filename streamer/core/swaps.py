@@ -25,7 +25,8 @@ class Swaps:
         is_known = (items.shown[slots] > 0) | (items.reported[slots] > 0)
         is_coming = bool(((items.kind[slots] >= ASSET) & is_known).any())
         self.may_swap_nodes |= is_coming
-        slots = slots[(items.shown[slots] > 0) & (items.offered[slots] == 0) & (items.keeps[slots] > 0)]
+        slots = slots[(items.shown[slots] > 0) & (items.offered[slots] == 0)]
+        slots = slots[(items.keeps[slots] > 0) | items.is_pinned[slots]]
         if not (len(slots) or self.may_swap_nodes) or self._outbox.under_way(CHANGES):
             return
         slots = slots[items.are_first(slots) & (items.held[slots] >= items.size[slots]) & ~items.is_refused[slots]]
@@ -57,7 +58,7 @@ class Swaps:
         items = self._items
         shown = ((items.kind == NODE) & (items.shown > 0)).nonzero()[0]
         assets = items.asset[shown]
-        has_other_asset = (items.shown[assets] > 0) & (items.shown_asset[shown] != assets)
+        has_other_asset = ((items.shown[assets] > 0) | (assets == 0)) & (items.shown_asset[shown] != assets)
         outdated = shown[(items.keeps[shown] > 0) & ((items.ticket[shown] != items.shown[shown]) | has_other_asset)]
         children: defaultdict[int, list[int]] = defaultdict(list)
         for slot in shown[items.shown_parent[shown] > 0].tolist() if len(outdated) else ():

@@ -2,9 +2,10 @@
 
 import math
 
-from streamer.core.messages import AddHold, AddWindow, Aim
+from streamer.core.lanes import AHEAD, DELIVER, DOWNLOAD, PRELOAD, Lane, Source
+from streamer.core.messages import AddHold, AddWindow, Aim, Eye
 from streamer.core.motion import Motion
-from streamer.core.selection import AHEAD, DELIVER, DOWNLOAD, PRELOAD, Lane, Selection, Source
+from streamer.core.selection import Selection
 from streamer.model.footprints import EVERYWHERE, Footprint
 from streamer.sources.requests import HoldKey
 
@@ -56,17 +57,28 @@ class WindowView(View):
         for lane in self.lanes:
             # An endless window that delivers nothing is there to fill the disk cache, not memory.
             is_in_use = lane.role == DELIVER or (lane.role == DOWNLOAD) == is_endless
-            self._selection.aim(lane, aim.footprints if is_in_use else [], aim.x, aim.z, aim.margin)
-        self._motion.mark(aim.x, aim.z, aim.time_s, is_jump=aim.is_jump or is_endless)
-        self._look_ahead(aim.footprints[0], aim.x, aim.z)
+            eye = aim.eye if is_in_use and lane.role != DOWNLOAD else None
+            self._selection.aim(lane, aim.footprints if is_in_use else [], aim.x, aim.z, aim.margin, eye)
+        self._motion.mark(aim.x, aim.z, aim.time_s, is_jump=aim.is_jump or (is_endless and aim.eye is None))
+        self._look_ahead(aim.footprints[0], aim.x, aim.z, aim.eye)
 
-    def _look_ahead(self, here: Footprint, x: float, z: float) -> None:
+    def face(self, direction: tuple[float, float] | None) -> None:
+        for lane in self.lanes:
+            lane.facing = direction
+        self._selection.review(
+            [lane for lane in self.lanes if lane.footprints and not lane.is_settled], is_change=False
+        )
+
+    def _look_ahead(self, here: Footprint, x: float, z: float, eye: Eye | None) -> None:
         dx, dz = (speed * self._window.read_ahead_s for speed in self._motion.velocity())
         path, target = [], None
         if (lead := math.hypot(dx, dz)) >= self._chunk_size:
             size = max(self._chunk_size, here.radius, min(here.x1 - here.x0, here.z1 - here.z0) / 2)
             share = min(1, max(_LONGEST_LEAD_CHUNKS * self._chunk_size, 2 * size) / lead)
             count, step = math.ceil(lead * share / size), _AHEAD_STEP_CHUNKS * self._chunk_size
+            if eye is not None:  # One eye, near enough that its finest ground joins the window's own.
+                count, share = 1, min(1, 1.5 * max(eye.detail, 4 * self._chunk_size) / lead)
+                eye = Eye([eye.places[0].shifted(dx * share, dz * share)], eye.height, eye.detail)
             dx, dz = dx * share, dz * share
             path = [here.shifted(dx * number / count, dz * number / count) for number in range(1, count + 1)]
             target = math.floor((here.x0 + dx) / step), math.floor((here.z0 + dz) / step)
@@ -74,4 +86,4 @@ class WindowView(View):
             self._target, add = target, self._selection.add
             self.ahead = self.ahead or [add(self.number, each, AHEAD, self._window.priority) for each in self._sources]
             for lane in self.ahead:
-                self._selection.aim(lane, path, x, z)
+                self._selection.aim(lane, path, x, z, eye=eye if path else None)

@@ -45,6 +45,7 @@ class Footprint(Struct, frozen=True, gc=False):
 
 
 EVERYWHERE = Footprint(0, 0, 0, 0, math.inf)
+NOWHERE = Footprint(FAR_AWAY, FAR_AWAY, FAR_AWAY, FAR_AWAY)
 
 
 def stacked(footprints: Iterable[Footprint]) -> Array:

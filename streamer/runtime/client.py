@@ -14,6 +14,7 @@ from streamer.model.areas import Area
 from streamer.model.events import AssetUnloaded, ChunkLoaded, ChunkUnloaded, Event, NodeLoaded, NodeUnloaded
 from streamer.model.footprints import KEEP_MARGIN, Footprint
 from streamer.model.grid import Cell
+from streamer.model.keys import ChunkKey
 from streamer.runtime.lattice import Lattice
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class _Sight:
             client.due.update((key, None) for key in keys if key.channel in client.channels)
             client.order = None
 
-    def sees(self, place: Place, *, is_shown: bool) -> bool:
+    def sees(self, place: Place, *, is_shown: bool, is_chunk: bool) -> bool:
         x0, z0, x1, z1 = place
         if self.touched:
             size, here = self.grid.size, self.touched[0]
@@ -121,7 +122,10 @@ class _Sight:
                 max(x0 * size - here.x1, here.x0 - (x1 + 1) * size, 0),
                 max(z0 * size - here.z1, here.z0 - (z1 + 1) * size, 0),
             )
-            return math.hypot(dx, dz) <= here.radius + KEEP_MARGIN * size * is_shown
+            return (
+                math.hypot(dx, dz)
+                <= here.radius + KEEP_MARGIN * size * (min(x1 - x0, z1 - z0) * is_chunk + 1) * is_shown
+            )
         if x0 == x1 and z0 == z1:
             return (x0, z0) in self.cells
         return any(x0 <= x <= x1 and z0 <= z <= z1 for x, z in self.cells)
@@ -148,6 +152,8 @@ class Client:
         self._sights = {grid: _Sight(self, grid) for grid in map(world.grids.__getitem__, channels)}
         self._at: tuple[Area | None, float, float] = None, 0, 0
         self._children: defaultdict[Any, dict[Any, None]] = defaultdict(dict)
+        self._overlapping: dict[ChunkKey, list[ChunkKey]] = {}
+        """For a chunk in `order` that lies over or under others there: all of those, and itself."""
         self._users: Counter[Any] = Counter()
         self._rest: list[Event] = []
         """Of the change that is under way, last first."""
@@ -187,8 +193,9 @@ class Client:
         while self.due:
             if not self.order:
                 self.order = self._sorted()
+                self._overlapping = _overlapping(self.due, self._world.top_level)
             key = self.order[-1]
-            if key in self.due and (step := self._step(key)):
+            if key in self.due and (step := self._swap(self._overlapping.get(key, [])) or self._step(key)):
                 return step
             self.due.pop(key, None)
             self.order.pop()
@@ -204,6 +211,15 @@ class Client:
             ranked[key in self.shown].append((distance, type(key).__name__, key))
         loads, unloads = ([key for _, _, key in sorted(each)] for each in ranked)
         return [key for pair in itertools.zip_longest(loads, unloads) for key in pair if key is not None][::-1]
+
+    def _swap(self, keys: list[ChunkKey]) -> list[Event]:
+        """A split or a merge, if some of these go and others come."""
+        if not keys:
+            return []
+        events = self._world.events
+        going = [key for key in keys if key in self.shown and key not in events]
+        coming = [events[key] for key in keys if key in events and key not in self.shown and self._sees(key)]
+        return [*(_unloaded(self.shown[key], replaced=True) for key in going), *coming] if going and coming else []
 
     def _step(self, key: Any) -> list[Event]:
         """The next thing to do about a key, or nothing if it is in step."""
@@ -265,7 +281,7 @@ class Client:
     def _sees(self, key: Any) -> bool:
         place = self._world.places.get(key)
         return place is not None and self._sights[self._world.grids[key.channel]].sees(
-            place, is_shown=key in self.shown
+            place, is_shown=key in self.shown, is_chunk=type(key) is ChunkKey
         )
 
     def _record(self, event: Any) -> None:
@@ -288,6 +304,17 @@ class Client:
                     self.due[used] = None
         if step > 0 and type(event) is not ChunkLoaded and not self._sees(key):
             self.due[key] = None  # If the node that it came for does not, it must go again.
+
+
+def _overlapping(keys: dict[Any, None], top_level: int) -> dict[ChunkKey, list[ChunkKey]]:
+    groups: dict[ChunkKey, list[ChunkKey]] = {}
+    for key in sorted(key for key in keys if type(key) is ChunkKey) if top_level else ():
+        for up in range(top_level - key.level, 0, -1):
+            if (top := ChunkKey(key.channel, key.cx >> up, key.cz >> up, key.level + up)) in keys:
+                groups[key] = groups.setdefault(top, [top])
+                groups[key].append(key)
+                break
+    return groups
 
 
 def _cells_of(place: Place) -> list[Cell] | None:

@@ -25,6 +25,7 @@ class Clients:
         self.events: dict[Any, Any] = {}
         """By key. They follow the world's events a whole change at a time."""
         self.places: dict[Any, Place] = {}
+        self.top_level = 0
         grids: defaultdict[float, Grid] = defaultdict(Grid)
         self._sizes = {name: described.block_size * each.chunk_blocks for name, each in described.channels.items()}
         self.grids = {name: grids[size] for name, size in self._sizes.items()}
@@ -72,7 +73,9 @@ class Clients:
 
     def _place_of(self, event: Any) -> Place:
         if type(key := event.key) is ChunkKey:
-            return key.cx, key.cz, key.cx, key.cz
+            if level := key.level:
+                self.top_level = max(self.top_level, level)
+            return key.cx << level, key.cz << level, (key.cx + 1 << level) - 1, (key.cz + 1 << level) - 1
         size, node = self._sizes[key.channel], event.node
         if node.bounds is None:
             cx, cz = math.floor(node.position[0] / size), math.floor(node.position[2] / size)

@@ -1,6 +1,7 @@
 """All that has been read or decoded, by ticket. It lives in the game's process, and the core says when it goes."""
 
 import math
+import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,6 +31,8 @@ class ChunkMaker:
     """Arrays over bytes are read-only for good, so any thread may use them."""
 
     def __init__(self, channel: Stored, block_size: float) -> None:
+        self.top_level = 0
+        self._raising = threading.Lock()
         self._dtype = channel.dtype
         self._size = block_size * channel.chunk_blocks
         self._blocks = channel.chunk_blocks, channel.chunk_blocks
@@ -40,7 +43,11 @@ class ChunkMaker:
             self._inner = (slice(border, border + side),) * 2 if border else None
 
     def make(self, read: ChunkData) -> Chunk:
-        key, size = read.key, self._size * 2**read.key.level
+        key, size = read.key, self._size
+        if key.level:
+            size *= 2**key.level
+            with self._raising:
+                self.top_level = max(self.top_level, key.level)
         origin = key.cx * size, key.cz * size
         present = self._all_present if read.present is None else np.ndarray(self._blocks, bool, read.present)
         if read.counts is None:

@@ -35,6 +35,17 @@ class Delivered:
         ticket = self.tickets.get(key)
         return None if ticket is None else self.events[ticket].chunk
 
+    def top_level(self, channel: str) -> int:
+        """No chunk has been above it."""
+        return self._contents.makers[channel].top_level
+
+    def chunk_over(self, key: ChunkKey) -> Chunk | None:
+        """The coarser one that is loaded in its place, if there is one."""
+        for up in range(1, self.top_level(key.channel) - key.level + 1):
+            if (chunk := self.chunk(ChunkKey(key.channel, key.cx >> up, key.cz >> up, key.level + up))) is not None:
+                return chunk
+        return None
+
     def standing(self, tickets: list[int]) -> list[LoadFailed]:
         """Those of these failures that have been delivered, and whose items have not loaded since."""
         failures = ((ticket, self.events.get(ticket)) for ticket in dict.fromkeys(tickets))

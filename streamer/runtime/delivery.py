@@ -7,6 +7,7 @@ Ctrl-C can come at any call. So an event is first made, which changes nothing, a
 call in between. All else here can be cut short and done again.
 """
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -26,6 +27,8 @@ from streamer.model.events import (
     NodeUnloaded,
 )
 from streamer.model.footprints import KEEP_MARGIN
+from streamer.model.grid import Mask
+from streamer.model.keys import AssetKey
 from streamer.model.nodes import Node
 from streamer.runtime.contents import Contents
 from streamer.runtime.delivered import Delivered
@@ -48,6 +51,10 @@ class _Turn:
         self.taken, self.end = 0, len(run.tickets)
         self.declined: list[int] = []
         self.checked_at = -1
+
+    def end_at(self, is_declined: Mask) -> None:
+        """At the first of those still to come."""
+        self.end = min(self.end, self.taken + [*is_declined[self.taken :].tolist(), True].index(True))
 
 
 class Delivery:
@@ -211,17 +218,23 @@ class Delivery:
                 turn.end = turn.taken
             elif run.boxes:
                 self._trim(turn, view_)
+                if run.merged or run.uncovered:
+                    self._guard_levels(turn)
         turn.checked_at = views.last_move
         return turn.taken < turn.end
 
     def _spare(self, turn: _Turn, view: View) -> None:
         """Decline the unloads that a window has come back to."""
-        is_wanted = (footprints.nearest(view.footprints, turn.run.boxes) <= 0).tolist()
-        if (
-            spared := {t for t, wanted in zip(turn.run.tickets, is_wanted, strict=True) if wanted}
-            if any(is_wanted)
-            else None
-        ):
+        run, channels = turn.run, getattr(view.opening, "channels", None)
+        takes_nodes = view.detail is None or view.jumped_at > run.seen  # Or an eye in flight would keep all it passed.
+        touched = itertools.compress(run.tickets, (footprints.nearest(view.footprints, run.boxes) <= 0).tolist())
+        if spared := {
+            ticket
+            for ticket in touched
+            if (event := self._delivered.events.get(-ticket)) is not None
+            and (takes_nodes or type(event) is ChunkLoaded)
+            and (channels is None or type(event.key) is AssetKey or event.key.channel in channels)
+        }:
             rest = turn.tickets[turn.taken :]
             declined, rest = turn.declined + [t for t in rest if t in spared], [t for t in rest if t not in spared]
             turn.tickets, turn.declined, turn.taken, turn.end = rest, declined, 0, len(rest)
@@ -233,11 +246,27 @@ class Delivery:
             turn.end = turn.taken
         elif view.moved_at > since:
             is_left = footprints.nearest(view.footprints[:1], run.boxes) > KEEP_MARGIN * view.chunk_size / 2
-            turn.end = min(turn.end, turn.taken + [*is_left[turn.taken :].tolist(), True].index(True))
+            turn.end_at(is_left | ~view.could_want(run.boxes) if view.detail and view.jumped_at > since else is_left)
         if self._views.last_change > run.seen:
             for other in self._views.moved_since(since):
                 if other.changes_owed > run.seen and footprints.nearest(other.footprints, run.boxes).min() <= 0:
                     turn.end = turn.taken
+
+    def _guard_levels(self, turn: _Turn) -> None:
+        """Decline from the first change that would take ground, or its detail, from a window that has come to it."""
+        run, since = turn.run, max(turn.run.seen, turn.checked_at)
+        for view in self._views.moved_since(since) if run.merged else ():
+            if view.detail is None or view.jumped_at > since:
+                turn.end_at(view.could_want(run.merged, as_split=True))
+        if moved := [
+            each
+            for view in (self._views.by_number.values() if run.uncovered else ())
+            if view.aimed_at > since and view.delivers
+            for each in view.footprints
+        ]:
+            for place, quarters in run.uncovered.items():
+                if turn.taken <= place < turn.end and footprints.nearest(moved, quarters).min() <= 0:
+                    turn.end = place
 
     def _retire(self, turn: _Turn) -> None:
         if turn.taken >= turn.end and (number := turn.run.number) in self._queued:

@@ -22,12 +22,12 @@ Spot: TypeAlias = tuple[int, ...]
 
 
 class Lattice:
-    def __init__(self, area: Area, chunk_size: float) -> None:
+    def __init__(self, area: Area, chunk_size: float, *, has_eye: bool = False) -> None:
         self._area = area
         self._home = centre_of(area)
         self._is_endless = isinstance(area, Circle) and math.isinf(area.radius)
         # An endless window wants the same from anywhere. Only its order changes, and sorting a world is not cheap.
-        self._step = chunk_size * 2 if self._is_endless else chunk_size / _STEPS_PER_CHUNK
+        self._step = chunk_size * 2 if self._is_endless and not has_eye else chunk_size / _STEPS_PER_CHUNK
         self._trail: deque[Spot] = deque(maxlen=_RUN_UP_STEPS + 1)
 
     def spot(self, x: float, z: float) -> Spot:
@@ -74,6 +74,13 @@ class Lattice:
         inset = 1 / 64  # A rectangle leaves out what it only borders on.
         x0, z0, x1, z1 = spot
         return Footprint((x0 + inset) * step, (z0 + inset) * step, (x1 - inset) * step, (z1 - inset) * step)
+
+    def eye(self, spot: Spot, footprint: Footprint) -> Footprint:
+        """Where the centre of the area may be."""
+        if self._is_endless or isinstance(self._area, Rect):
+            x, z = (sum(spot[axis::2]) / len(spot) * 2 for axis in (0, 1))
+            return Footprint(*(each * self._step for each in (x - 0.5, z - 0.5, x + 0.5, z + 0.5)))
+        return footprint.grown(-footprint.radius)
 
 
 def adjoins(this: Spot, that: Spot) -> bool:

@@ -88,8 +88,10 @@ class Undelivered:
                 for at, s in zip((cz, cx), blocks, strict=True)
             )
             z, x = np.meshgrid(*(each * self._block_size for each in corners))
-            if not known_empty(session, key, x.ravel(), z.ravel()).any():
-                raise InvalidInputError(f'chunk ({cx}, {cz}) of "{channel.name}" is not loaded, so it cannot be read')
+            is_coarse = session.delivered.chunk_over(key) is not None
+            if is_coarse or not known_empty(session, channel.name, x.ravel(), z.ravel()).any():
+                what = f'chunk ({cx}, {cz}) of "{channel.name}" is not loaded{" at level 0" * is_coarse}'
+                raise InvalidInputError(f"{what}, so it cannot be read")
         if key not in self._chunks and not self._resets:
             return stored
         changes = self._changes(key, self._chunks[key], channel)

@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from streamer.core.messages import AddHold, AddWindow, Aim, Close, Readiness, Status
+import numpy as np
+
+from streamer.core.messages import AddHold, AddWindow, Aim, Close, Eye, Face, Readiness, Status
 from streamer.model import footprints
-from streamer.model.footprints import FAR_AWAY, KEEP_MARGIN, STRIDE_MARGIN, Footprint
-from streamer.model.grid import Cell
+from streamer.model.footprints import KEEP_MARGIN, NOWHERE, STRIDE_MARGIN
+from streamer.model.grid import Array, Cell, Mask
 from streamer.runtime.lattice import Lattice, Spot, adjoins
 
 _LENDERS = 8
@@ -26,10 +28,14 @@ class View:
         self.chunk_size = chunk_size
         self.delivers = not isinstance(opening, AddWindow) or opening.deliver
         self.is_closed = False
-        self.footprints = [Footprint(FAR_AWAY, FAR_AWAY, FAR_AWAY, FAR_AWAY)]
+        self.footprints = [NOWHERE]
         self.spots: tuple[Spot, ...] = ()
         """Where it is, then the spots beside that where it has just been. Wobbling between them is free."""
+        self.detail: float | None = None
+        self.heights = 0.0, math.inf
+        """Those between which its eye may move for free. The core plans for the lower."""
         self.aim: Aim | None = None
+        self.face: Face | None = None
         self.squares: list[Cell | None] = []
         self.aimed_at = 0
         self.anchor = math.inf, math.inf
@@ -41,6 +47,16 @@ class View:
         self.status: Status | None = None
         self.ready_by: Status | None = None
         """The status by which it was last found ready, until it moves."""
+
+    def could_want(self, boxes: bytes, *, as_split: bool = False) -> Mask:
+        """Which of these packed boxes it is near enough to want as a chunk of that size, or to want split."""
+        is_near: Mask = footprints.nearest(self.footprints, boxes) <= 0
+        if self.aim is None or (eye := self.aim.eye) is None:
+            return is_near
+        corners: Array = np.frombuffer(boxes).reshape(-1, 4)
+        reach = max(eye.detail / self.chunk_size, 4) * (corners[:, 2] - corners[:, 0]) * (0.5 if as_split else 2)
+        is_close: Mask = np.hypot(footprints.nearest(eye.places, boxes), eye.height) < reach
+        return is_close & is_near if as_split else is_close
 
 
 class Views:
@@ -92,14 +108,22 @@ class Views:
             spots, margin = (spot, *(other for other in recent if adjoins(spot, other))), KEEP_MARGIN
             touched = list(map(lattice.footprint, spots))
         aim = Aim(view.number, touched, margin, x, z, time.monotonic(), is_jump)
+        if view.detail is not None:
+            aim.eye = Eye(list(map(lattice.eye, spots, touched)), view.heights[0], view.detail)
         view.ready_by, view.spots = None, ()  # If Ctrl-C comes in between, the next move starts over.
         view.aim, view.footprints = aim, aim.footprints
         view.aimed_at = self._command(aim)
         self._unsorted.add(view)
-        if is_reshaped or math.dist((x, z), view.anchor) > view.chunk_size / 2:
+        if is_reshaped or is_jump or math.dist((x, z), view.anchor) > view.chunk_size / 2:
             view.anchor = x, z
             self._note_move(view, view.aimed_at, is_jump=is_jump or is_reshaped)
         view.spots = spots
+        self.has_moved()
+
+    def face(self, view: View, direction: tuple[float, float] | None) -> None:
+        if direction != (view.face and view.face.direction):
+            view.face = Face(view.number, direction)
+            self._command(view.face)
 
     def near(self, x: float, z: float) -> list[View]:
         """The open windows that may touch the field at (x, z), in the order in which they were added."""
@@ -133,10 +157,11 @@ class Views:
         if view.is_closed or not isinstance(view.opening, AddWindow):
             return None
         own = status and status.readiness
-        if status and own and self._is_met(own) and (status.serial >= view.aimed_at or _covers(own, view)):
+        is_current = status and own and (status.serial >= view.aimed_at or (not view.detail and _covers(own, view)))
+        if own and is_current and self._is_met(own):
             view.ready_by = status
             return own
-        if view.delivers:
+        if view.delivers and view.detail is None:
             for other in (*self._just_closed, *itertools.islice(reversed(self._moved.values()), _LENDERS)):
                 lent = other.status.readiness if other.status and not other.status.failures else None
                 if lent and other.delivers and _covers(lent, view) and self._is_met(lent):
@@ -145,9 +170,14 @@ class Views:
                         return lent
         return None
 
-    def messages(self) -> list[AddWindow | AddHold | Aim]:
+    def is_covered(self, view: View) -> bool:
+        if (status := view.status) is None or status.cover is None or view.is_closed:
+            return False
+        return status.serial >= view.aimed_at or _covers(status.cover, view)
+
+    def messages(self) -> list[AddWindow | AddHold | Aim | Face]:
         """What a new core must be told."""
-        return [each for view in self.by_number.values() for each in (view.opening, view.aim) if each is not None]
+        return [each for view in self.by_number.values() for each in (view.opening, view.aim, view.face) if each]
 
     def _squares_of(self, view: View) -> list[Cell | None]:
         here, size = view.footprints[0].grown(2 * view.chunk_size), self.square_size

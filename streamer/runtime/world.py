@@ -66,11 +66,13 @@ class _Streaming(Placed):
         read_ahead_s: float = 1.0,
         deliver: bool = True,
         track: bool = False,
+        detail: float | None = None,
     ) -> Window:
         """Start loading an area, of all channels or of those named. A higher `priority` is served first.
 
         A moving window reads ahead by `read_ahead_s` of its own velocity. With `deliver=False` it only reads. With
-        `track`, its own `poll` tells one client what to add and drop.
+        `track`, its own `poll` tells one client what to add and drop. With `detail`, ground farther than that from
+        the eye comes at coarser levels, and nodes are left out unless their `ViewDistance` reaches it.
         """
         checked_area(area)
         names = self.channels if channels is None else [channels] if isinstance(channels, str) else channels
@@ -81,7 +83,7 @@ class _Streaming(Placed):
         read_ahead_s = checks.number(read_ahead_s, "read_ahead_s", 0)
         self._session.check_open()
         opening = AddWindow(self._session.views.new_number(), names, priority, read_ahead_s, bool(deliver))
-        return Window(self._session, area, opening, is_tracked=bool(track))
+        return Window(self._session, area, opening, detail, is_tracked=bool(track))
 
     def block_rect(self, bx0: int, bz0: int, bx1: int, bz1: int) -> Rect:
         """The ground of a range of blocks, which leaves out its upper end."""
@@ -106,14 +108,19 @@ class _Streaming(Placed):
         delivery = self._delivery
         return delivery.events(budget_ms / 1000) if delivery.has_news or delivery.is_busy else iter(())
 
-    def sample(self, channel: str, x: ArrayLike, z: ArrayLike, *, method: Method = "triangle") -> Any:
-        """A raster's value at (x, z), for numbers or arrays: `fill` on ground known to be empty, NaN if not loaded."""
+    def sample(
+        self, channel: str, x: ArrayLike, z: ArrayLike, *, method: Method = "triangle", max_level: int | None = None
+    ) -> Any:
+        """A raster's value at (x, z), for numbers or arrays: `fill` on ground known to be empty, NaN if not loaded.
+
+        It is taken from whichever level is loaded there. If that is above `max_level`, it is NaN too.
+        """
         if not isinstance(channel, str) or channel not in self._samplers:
             raster, session = channel_model.find_raster(self.channels, channel), self._session
-            self._samplers[channel] = Sampler(
-                raster, self.block_size, session.delivered.chunk, partial(known_empty, session)
-            )
-        return self._samplers[channel].sample(x, z, method)
+            is_known_empty = partial(known_empty, session, raster.name)
+            self._samplers[channel] = Sampler(raster, self.block_size, session.delivered, is_known_empty)
+        highest = math.inf if max_level is None else checks.whole(max_level, "max_level", 0)
+        return self._samplers[channel].sample(x, z, method, highest)
 
     def raycast(self, channel: str, origin: ArrayLike, direction: ArrayLike, max_distance: float) -> Vector | None:
         """The (x, y, z) at which a ray meets the surface that `sample` describes, within `max_distance` metres."""
