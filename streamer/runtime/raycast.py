@@ -23,7 +23,6 @@ from streamer.model.keys import ChunkKey
 from streamer.model.transforms import Vector
 from streamer.runtime.delivered import Delivered
 
-_LEVELS = range(limits.BLOCK_COORDINATE.bit_length() + 1)
 _FAR = limits.COORDINATE_M
 _WALKED_CHUNKS = 16
 _INSIDE = np.array([[0.25], [0.75]])
@@ -94,10 +93,12 @@ class Raycaster:
         yield None, reached, ray.length
 
     def _walk(self, ray: _Ray) -> Iterator[tuple[float, float, ChunkKey]]:
-        size, start, level = self._size, 0.0, 0
+        size, start = self._size, 0.0
         cx, cz = map(int, interpolation.squares_at(np.array([ray.x, ray.z]), size))
         while start < ray.length:
-            key = self._chunk_over(cx, cz, level)
+            finest = ChunkKey(self._channel.name, cx, cz)
+            chunk = self._delivered.chunk(finest) or self._delivered.chunk_over(finest)
+            key = chunk.key if chunk else None
             if key is None and (ray.length - start) * math.hypot(ray.dx, ray.dz) > _WALKED_CHUNKS * size:
                 yield from self._search(ray, start)
                 return
@@ -111,13 +112,6 @@ class Raycaster:
             x, _, z = ray.at(start := end)
             cx = _next(left, count, cx, ray.dx, x / size, is_leaving=to_x <= to_z)
             cz = _next(near, count, cz, ray.dz, z / size, is_leaving=to_z <= to_x)
-
-    def _chunk_over(self, cx: int, cz: int, likely: int) -> ChunkKey | None:
-        name, loaded = self._channel.name, self._delivered.tickets
-        for level in likely, likely + 1, *_LEVELS:
-            if (key := ChunkKey(name, cx >> level, cz >> level, level)) in loaded:
-                return key
-        return None
 
     def _search(self, ray: _Ray, start: float) -> list[tuple[float, float, ChunkKey]]:
         """The rest of a long ray that has left the loaded ground. Walking on might take for ever."""

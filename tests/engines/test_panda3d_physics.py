@@ -155,6 +155,24 @@ def test_a_ball_too_fast_for_bullet_does_not_end_under_the_ground(play, tmp_path
     assert ball.get_z() == pytest.approx(0.5, abs=0.03)
 
 
+def test_coarse_ground_neither_lifts_nor_carries_a_ball(play, tmp_path):
+    gate = threading.Event()
+
+    def gorge(region, step=1):
+        assert step > 1 or region.sx < 500 or gate.wait(30)
+        return flat(region) + 20 * (abs(region.sx + np.arange(region.width) * step - 1005) > 2)
+
+    field = Playground(play, tmp_path, ground=gorge)
+    field.game.watch(0, 1000, 1500, detail=0.1, channels=["height"])
+    field.step()
+    assert field.world.sample("height", 1005, 3) == 20
+    ball = field.ball(1005, 1, 3)
+    field.step(5, waits=False)
+    gate.set()
+    field.step(40)
+    assert ball.get_z() == pytest.approx(0.5, abs=0.03)
+
+
 def test_a_ball_waits_over_ground_that_failed(play, tmp_path):
     field = Playground(play, tmp_path, ground=lambda region: 1 / 0)
     ball = field.ball(5, 2, 5)

@@ -72,6 +72,27 @@ def test_only_loaded_ground_and_ground_known_to_be_empty_are_hit(play, tmp_path)
     assert cast("h", (0, 20, 0), (1, -1, 0), math.inf) is None
 
 
+def ridges(region, step=1):
+    z, x = np.ogrid[: region.depth, : region.width]
+    return 40 * np.sin((region.sx + x * step) / 70) * np.cos((region.sz + z * step) / 110)
+
+
+@pytest.mark.parametrize("border", [0, 2])
+def test_long_rays_stop_where_sample_first_says_so_at_any_level(play, tmp_path, border):
+    streamer.create(tmp_path, [streamer.Raster("h", "f4", border=border, chunk_blocks=2)]).close()
+    game = play(tmp_path, generators={"h": ridges})
+    game.watch(0, 0, 50_000, detail=32)
+    game.settle()
+    rng, world, origin, reaches = np.random.default_rng(2), game.world, np.array([3, 45, -2]), []
+    for turn, drop in zip(rng.uniform(0, 7, 30), np.geomspace(1e-3, 1, 30), strict=True):
+        hit = np.array(world.raycast("h", origin, (math.cos(turn), -drop, math.sin(turn)), 50_000))
+        x, y, z = (origin + (hit - origin) * np.r_[np.linspace(0, 1 - 1e-9, 2000), 1 + 1e-9][:, None]).T
+        over = y - world.sample("h", x, z)
+        assert (over[:-1] > 0).all() and over[-1] < 0
+        reaches.append(math.dist(hit, origin))
+    assert min(reaches) < 100 and max(reaches) > 5000
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -41,8 +41,9 @@ class Body:
     def has_outrun_its_ground(self, x: float, z: float) -> bool:
         return math.dist((x, z), self._ready_at) > self.radius / 2
 
-    def has_failed_ground(self) -> bool:
-        return any(isinstance(each.key, ChunkKey) for window in self._windows for each in window.failures)
+    def lacks_ground(self) -> bool:
+        """Whether a chunk near it failed to load, or does not fit in memory."""
+        return any(isinstance(each.key, ChunkKey | Window) for window in self._windows for each in window.failures)
 
     def hold(self) -> None:
         """Every frame, since the game may go on pushing it."""

@@ -193,7 +193,8 @@ class Colliders:
         # From just inside the tile: where a chunk meets empty ground, the two sides of the edge differ.
         steps = np.arange(self._squares + 1).clip(0.25, self._squares - 0.25)
         x, z = ((each * self._squares + steps) * self._spacing for each in cell)
-        heights, before = self._world.sample(self._channel, x, z[:, None], method="nearest"), self._heights.get(cell)
+        heights = self._world.sample(self._channel, x, z[:, None], method="nearest", max_level=0)
+        before = self._heights.get(cell)
         self._unsure.discard(cell)
         if not self._owners[cell].is_ready and (is_missing := np.isnan(heights)).any():
             self._unsure.add(cell)
@@ -244,8 +245,8 @@ class Colliders:
         parent, (x, _, z) = self._stage.parent, self._stage.to_world(body.path)
         middle, radius = body.middle(parent)
         east, height, north = self._stage.to_world(middle)
-        ground = self._world.sample(self._channel, east, north) if self._channel else math.nan
-        if body.has_outrun_its_ground(x, z) or (math.isnan(ground) and body.has_failed_ground()):
+        ground = self._world.sample(self._channel, east, north, max_level=0) if self._channel else math.nan
+        if body.has_outrun_its_ground(x, z) or (math.isnan(ground) and body.lacks_ground()):
             body.hold()
             return
         body.release()
