@@ -43,6 +43,18 @@ def test_fly_reports_what_it_measured(command, town_pack):
         assert picture.size == (1400, 800)
 
 
+def test_fly_with_detail_loads_levels_by_distance_and_plots_them(command, town_pack):
+    low, high = (
+        json.loads(command("fly", town_pack, "--seconds", 0.05, "--speed", 0, "--detail", 1, "--json", *more))
+        for more in (["--plot", "f.png"], ["--height", 5000])
+    )
+    assert low["failures"] == [] and low["missing_ground_frames"] == high["missing_ground_frames"] == 0
+    assert low["chunks_by_level"][0] > 0 and low["chunks_by_level"][1] > 0 and not any(high["chunks_by_level"][:3])
+    assert 0 < low["time_to_covered_s"] <= low["time_to_ready_s"]
+    with Image.open("f.png") as picture:
+        assert (255, 236, 110) in {colour for _, colour in picture.crop((0, 0, 200, 200)).getcolors(40_000)}
+
+
 def test_fly_writes_a_trace_of_its_reads_and_polls(command, town_pack, tmp_path):
     command("fly", town_pack, "--seconds", 0.1, "--radius", 64, "--trace", "t.json")
     names = [span["name"] for span in json.loads((tmp_path / "t.json").read_bytes())["traceEvents"]]
@@ -84,6 +96,8 @@ def test_names_are_printed_as_text(command):
         (["info", "nowhere"], "nowhere"),
         (["fly", "."], "world.json"),
         (["fly", ".", "--radius", "nan"], "--radius"),
+        (["fly", ".", "--detail", "0"], "--detail"),
+        (["fly", ".", "--detail", "9", "--height", "-1"], "--height"),
         (["fly", ".", "--trace", "none/t.json"], "--trace"),
         (["fly", ".", "--route", "none.json"], "none.json"),
         (["import", "scene", "none.json", "w"], "none.json"),

@@ -24,11 +24,14 @@ class Flight(Struct):
     route: Route
     radius: float
     speed: float
+    detail: float | None = None
+    height: float = 0
+    first_covered_s: float | None = None
     first_ready_s: float = 0
     frames_ms: list[float] = []
     polls_ms: list[float] = []
     missing: list[bool] = []
-    """For each frame, whether the ground under the player had yet to arrive."""
+    """For each frame, whether the ground under the player had yet to arrive at any level."""
     held_bytes: list[int] = []
     events: int = 0
     failures: list[str] = []
@@ -39,7 +42,7 @@ class Flight(Struct):
 
     def summary(self) -> dict[str, Any]:
         assert self.stats is not None
-        return {
+        summary = {
             "time_to_ready_s": round(self.first_ready_s, 4),
             "poll_ms": _spread(self.polls_ms),
             "frame_ms": _spread(self.frames_ms),
@@ -53,6 +56,11 @@ class Flight(Struct):
             "peak_process_bytes": _peak_process_bytes(),
             "failures": self.failures,
         }
+        if self.detail is not None:
+            levels = [key.level for key in self.shown if isinstance(key, streamer.ChunkKey)]
+            summary["time_to_covered_s"] = round(self.first_covered_s or self.first_ready_s, 4)
+            summary["chunks_by_level"] = np.bincount(np.array(levels, int)).tolist()
+        return summary
 
 
 def fly(
@@ -61,12 +69,20 @@ def fly(
     """Wait behind a loading screen until the first window is ready, then fly."""
     started = time.perf_counter()
     with opening.start(settings) as world:
-        view = world.add_window(streamer.Circle(*flight.route.at(0), flight.radius))
-        underfoot = world.add_window(
-            streamer.Circle(*flight.route.at(0), 0), channels=ground and [ground], read_ahead_s=0
-        )
+        start = flight.route.at(0)
+        view, underfoot = windows = [
+            world.add_window(streamer.Circle(*start, 0), detail=flight.detail),
+            world.add_window(
+                streamer.Circle(*start, 0), channels=ground and [ground], read_ahead_s=0, detail=flight.detail
+            ),
+        ]
+        for window in windows:
+            window.move_to(*start, flight.height)
+        view.area = streamer.Circle(*start, flight.radius)
         for event in world.poll_until_settled():
             _show(flight, event)
+            if flight.detail and flight.first_covered_s is None and view.covered:
+                flight.first_covered_s = time.perf_counter() - started
             if flight.events % 100 == 0:
                 report(0, f"loading, {view.progress:.0%}")
         flight.first_ready_s = time.perf_counter() - started
@@ -74,11 +90,14 @@ def fly(
         for frame in range(frames):
             flight.position = flight.route.at(frame * FRAME_S * flight.speed)
             begun = time.perf_counter()
-            view.move_to(*flight.position)
-            underfoot.move_to(*flight.position)
+            view.move_to(*flight.position, flight.height)
+            underfoot.move_to(*flight.position, flight.height)
             for event in world.poll():
                 _show(flight, event)
-            flight.missing.append(not underfoot.ready)
+            is_there = underfoot.covered if flight.detail else underfoot.ready
+            if flight.detail and ground and not is_there:  # Coarser ground may be there before the move is planned.
+                is_there = not np.isnan(world.sample(ground, *flight.position, method="nearest")).all()
+            flight.missing.append(not is_there)
             flight.polls_ms.append((time.perf_counter() - begun) * 1000)
             _render()
             flight.frames_ms.append((time.perf_counter() - begun) * 1000)

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import streamer
 from streamer.errors import os_errors
+from streamer.model.grid import Array
 from streamer.runtime import opening
 from streamer.tools.flights import relief
 from streamer.tools.flights.flight import FRAME_S, Flight
@@ -19,6 +21,16 @@ from streamer.tools.flights.relief import Frame
 _MAP, _PANEL, _MARGIN = 1600, 1200, 56
 _PAPER, _INK, _FAINT, _RULE = (18, 21, 28), (232, 236, 242), (146, 156, 172), (50, 57, 70)
 _ROUTE, _NODE, _RECORD, _BLUE, _RED = (255, 214, 92), (255, 120, 84), (16, 66, 40), (104, 178, 255), (255, 92, 108)
+_LEVELS = [
+    (255, 255, 255),
+    (255, 236, 110),
+    (255, 160, 70),
+    (255, 100, 130),
+    (214, 120, 255),
+    (110, 150, 255),
+    (80, 230, 230),
+]
+_INSET = 560
 
 
 def draw(
@@ -27,11 +39,13 @@ def draw(
     picture = Image.new("RGB", (_MAP + _PANEL, _MAP), _PAPER)
     picture.paste(_map(settings, ground, flight))
     pen = ImageDraw.Draw(picture)
-    left = _MAP + _MARGIN
-    _text(pen, left, 50, f"A {flight.radius:g} m window at {flight.speed:g} m/s", 48)
+    left, title = _MAP + _MARGIN, f"A {flight.radius:,g} m window at {flight.speed:g} m/s"
+    if flight.detail is not None:
+        title += f", detail {flight.detail:g} m" + (f", {flight.height:,g} m up" if flight.height else "")
+    _text(pen, left, 50, title, min(48, 2150 // len(title)))
     for number, (label, value) in enumerate(rows):
-        _text(pen, left, 140 + 50 * number, label, 29, _FAINT)
-        _text(pen, left + 310, 140 + 50 * number, value, 29)
+        _text(pen, left, y := 140 + 400 * number / len(rows), label, 29, _FAINT)
+        _text(pen, left + 310, y, value, 29)
     budget_ms = FRAME_S * 1000
     _chart(pen, 590, "Frame time (ms); red marks: ground missing", flight.frames_ms, _BLUE, budget_ms, flight.missing)
     _chart(pen, 920, "Poll cost (ms)", flight.polls_ms, _ROUTE)
@@ -43,42 +57,121 @@ def draw(
 
 
 def _map(settings: opening.Settings, ground: streamer.Raster | None, flight: Flight) -> Image.Image:
-    frame = _frame(flight)
-    picture = Image.new("RGB", (_MAP, _MAP), relief.NOTHING)
-    if ground is not None:
-        with streamer.open_map(settings.source, encryption_key=settings.encryption_key) as opened:
-            picture = Image.fromarray(relief.render(opened, ground, frame))
     chunks = [each for each in flight.shown.values() if isinstance(each, streamer.Chunk)]
     floor = [each for each in chunks if ground is None or each.key.channel == ground.name]
-    lit = picture.copy()
-    picture = Image.blend(picture, Image.new("RGB", picture.size, relief.NOTHING), 0.38)
+    frame = _frame(flight, floor)
+    if flight.detail is None:
+        picture = _lit_where_loaded(settings, ground, floor, frame)
+    else:
+        picture = _levels(chunks, ground, floor, frame)
     pen = ImageDraw.Draw(picture, "RGBA")
-    for chunk in floor:
-        x, z = chunk.origin
-        x0, y0, x1, y1 = map(round, (*frame.to_pixel(x, z + chunk.size), *frame.to_pixel(x + chunk.size, z)))
-        box = max(x0, 0), max(y0, 0), min(x1, _MAP), min(y1, _MAP)
-        if box[0] < box[2] and box[1] < box[3]:
-            picture.paste(lit.crop(box), box)
-            pen.rectangle(box, outline=(255, 255, 255, 36))
-    for chunk in chunks:
-        if {"x", "z"} <= set(chunk.data.dtype.names or ()):
-            for x, z in zip(chunk.data["x"].tolist(), chunk.data["z"].tolist(), strict=True):
-                _dot(pen, frame.to_pixel(x, z), 2, _RECORD)
-    for node in flight.shown.values():
-        if isinstance(node, streamer.Node):
-            _dot(pen, frame.to_pixel(node.position[0], node.position[2]), 4, _NODE)
+    _contents(pen, frame, flight, chunks)
     _route(pen, frame, flight)
-    _legend(pen, frame)
+    if flight.detail is not None and floor:
+        _magnify(picture, frame, flight, chunks, ground, floor)
+        _key_to_levels(pen, floor)
+    _legend(pen, frame, "window" if flight.detail else "window, loaded ground lit")
     return picture
 
 
-def _frame(flight: Flight) -> Frame:
+def _lit_where_loaded(
+    settings: opening.Settings, ground: streamer.Raster | None, floor: list[streamer.Chunk], frame: Frame
+) -> Image.Image:
+    lit = Image.new("RGB", (_MAP, _MAP), relief.NOTHING)
+    if ground is not None:
+        with streamer.open_map(settings.source, encryption_key=settings.encryption_key) as opened:
+            lit = Image.fromarray(relief.render(opened, ground, frame))
+    picture = Image.blend(lit, Image.new("RGB", lit.size, relief.NOTHING), 0.38)
+    pen = ImageDraw.Draw(picture, "RGBA")
+    for _, box in _boxes(floor, frame):
+        picture.paste(lit.crop(box), box)
+        pen.rectangle(box, outline=(255, 255, 255, 36))
+    return picture
+
+
+def _levels(
+    chunks: list[streamer.Chunk], ground: streamer.Raster | None, floor: list[streamer.Chunk], frame: Frame
+) -> Image.Image:
+    """Drawn from what is loaded, since the ground under a horizon may be too much to read."""
+    picture = Image.new("RGB", (frame.pixels, frame.pixels), relief.NOTHING)
+    if ground is not None:
+        picture = Image.fromarray(relief.render_chunks(chunks, ground, frame))
+    pen = ImageDraw.Draw(picture, "RGBA")
+    for level, box in sorted(_boxes(floor, frame), reverse=True):
+        pen.rectangle(box, outline=(*_LEVELS[level % len(_LEVELS)], 170), width=2 if box[2] - box[0] > 24 else 1)
+    return picture
+
+
+def _magnify(
+    picture: Image.Image,
+    frame: Frame,
+    flight: Flight,
+    chunks: list[streamer.Chunk],
+    ground: streamer.Raster | None,
+    floor: list[streamer.Chunk],
+) -> None:
+    """An inset around the player, if the finest chunks are too small to see."""
+    finest_m, (x, z) = min(each.size for each in floor), flight.position
+    if finest_m * _MAP / frame.side_m < 20:
+        near = Frame(x - 10 * finest_m, z - 10 * finest_m, 20 * finest_m, _INSET)
+        pen = ImageDraw.Draw(inset := _levels(chunks, ground, floor, near), "RGBA")
+        _contents(pen, near, flight, chunks)
+        _dot(pen, near.to_pixel(x, z), 9, _INK)
+        pen.rectangle((0, 0, _INSET, 48), (*_PAPER, 205))
+        _text(pen, 16, 26, f"The {near.side_m:,.0f} m around the player", 27, _INK, "lm")
+        pen.rectangle((0, 0, _INSET - 1, _INSET - 1), outline=_INK, width=3)
+        picture.paste(inset, (_MAP - _INSET - 24, 24))
+
+
+def _key_to_levels(pen: ImageDraw.ImageDraw, floor: list[streamer.Chunk]) -> None:
+    counts = sorted(Counter(each.key.level for each in floor).items())
+    pen.rectangle((24, 24, 350, 86 + 38 * len(counts)), (*_PAPER, 205))
+    names = {each.key.channel for each in floor}
+    _text(pen, 42, 55, f'"{min(names)[:18]}"' if len(names) == 1 else "All channels", 27, _FAINT, "lm")
+    for row, (level, count) in enumerate(counts, 1):
+        pen.rectangle((42, 44 + 38 * row, 64, 66 + 38 * row), outline=_LEVELS[level % len(_LEVELS)], width=4)
+        _text(pen, 80, 55 + 38 * row, f"level {level}: {count:,} chunk{'s' * (count != 1)}", 27, _INK, "lm")
+
+
+def _boxes(chunks: list[streamer.Chunk], frame: Frame) -> Iterator[tuple[int, tuple[int, int, int, int]]]:
+    """The level and the pixels of each that is in the frame."""
+    for chunk in chunks:
+        x, z = chunk.origin
+        x0, y0, x1, y1 = map(round, (*frame.to_pixel(x, z + chunk.size), *frame.to_pixel(x + chunk.size, z)))
+        box = max(x0, -2), max(y0, -2), min(x1, frame.pixels + 2), min(y1, frame.pixels + 2)
+        if box[0] < box[2] and box[1] < box[3]:
+            yield chunk.key.level, box
+
+
+def _contents(pen: ImageDraw.ImageDraw, frame: Frame, flight: Flight, chunks: list[streamer.Chunk]) -> None:
+    radius, least_m = (2, 0.0) if flight.detail is None else (1, 24 * frame.side_m / frame.pixels)
+    for chunk in chunks:
+        if {"x", "z"} <= set(chunk.data.dtype.names or ()) and chunk.size >= least_m:  # Or they would hide the levels.
+            for x, z in zip(chunk.data["x"].tolist(), chunk.data["z"].tolist(), strict=True):
+                _dot(pen, frame.to_pixel(x, z), radius, _RECORD)
+    for node in flight.shown.values():
+        if isinstance(node, streamer.Node):
+            _dot(pen, frame.to_pixel(node.position[0], node.position[2]), 4, _NODE)
+
+
+def _frame(flight: Flight, floor: list[streamer.Chunk]) -> Frame:
     points = np.concatenate(flight.route.legs)
     low, high = points.min(axis=0), points.max(axis=0)
     margin = flight.radius + 64 if flight.radius < 1e5 else (high - low).max() / 3 + 64
+    if flight.detail is not None and floor:
+        # A horizon may be far wider than the world.
+        written = np.concatenate([_written_corners(each) for each in floor])
+        written = written.clip(low - flight.radius, high + flight.radius)
+        low, high, margin = np.minimum(low, written.min(axis=0)), np.maximum(high, written.max(axis=0)), 32
     side = float((high - low).max() + 2 * margin) * 1.05
     x0, z0 = ((low + high - side) / 2).tolist()
     return Frame(x0, z0, side, _MAP)
+
+
+def _written_corners(chunk: streamer.Chunk) -> Array:
+    cells = np.argwhere(chunk.present)[:, ::-1]
+    corners: Array = np.concatenate([cells, cells + 1]) * (chunk.size / len(chunk.present)) + chunk.origin
+    return corners
 
 
 def _route(pen: ImageDraw.ImageDraw, frame: Frame, flight: Flight) -> None:
@@ -95,10 +188,10 @@ def _route(pen: ImageDraw.ImageDraw, frame: Frame, flight: Flight) -> None:
     _dot(pen, here, 13, _INK)
 
 
-def _legend(pen: ImageDraw.ImageDraw, frame: Frame) -> None:
+def _legend(pen: ImageDraw.ImageDraw, frame: Frame, window: str) -> None:
     pen.rectangle((0, _MAP - 70, _MAP, _MAP), (*_PAPER, 205))
     x = 40
-    for colour, label in ((_ROUTE, "route (dotted: teleport)"), (_INK, "window, loaded ground lit"), (_NODE, "nodes")):
+    for colour, label in ((_ROUTE, "route (dotted: teleport)"), (_INK, window), (_NODE, "nodes")):
         _dot(pen, (x, _MAP - 35), 9, colour)
         _text(pen, x + 20, _MAP - 35, label, 27, _INK, "lm")
         x += 80 + 13 * len(label)

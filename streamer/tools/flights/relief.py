@@ -1,6 +1,7 @@
 """A picture of the ground from above."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -33,14 +34,24 @@ class Frame(Struct, frozen=True):
 
 def render(opened: streamer.Map, ground: streamer.Raster, frame: Frame) -> Array:
     """Shaded relief. Where a raster named "water" lies above the ground, that is drawn too."""
-    heights = _resample(opened, ground, frame)
+    water = opened.channels.get("water")
+    sea = _resample(opened, water, frame) if isinstance(water, streamer.Raster) and water is not ground else None
+    return _shaded(_resample(opened, ground, frame), sea)
+
+
+def render_chunks(chunks: Sequence[streamer.Chunk], ground: streamer.Raster, frame: Frame) -> Array:
+    """The same, of what is loaded, each part at its own level."""
+    land, sea = ([each for each in chunks if each.key.channel == name] for name in (ground.name, "water"))
+    has_sea = sea and sea != land and sea[0].data.ndim > 1
+    return _shaded(_mosaic(land, frame), _mosaic(sea, frame) if has_sea else None)
+
+
+def _shaded(heights: Array, sea: Array | None) -> Array:
     known = np.isfinite(heights)
     picture = np.full((*heights.shape, 3), NOTHING, float)
     if not known.any():
         return picture.astype(np.uint8)
-    depths = np.zeros_like(heights)
-    if isinstance(water := opened.channels.get("water"), streamer.Raster) and water is not ground:
-        depths = np.nan_to_num(_resample(opened, water, frame) - heights)
+    depths = np.zeros_like(heights) if sea is None else np.nan_to_num(sea - heights)
     dry = known & (depths <= 0)
     low, high = np.percentile(heights[dry if dry.any() else known], [0, 99.8])
     shares = (np.where(known, heights, low) - low) / max(high - low, 1e-9)
@@ -69,6 +80,22 @@ def _resample(opened: streamer.Map, channel: streamer.Raster, frame: Frame) -> A
                 samples = samples if channel.bands == 1 else samples.mean(axis=2)
                 grid.split_squares(samples, channel.samples)[~contents.blocks] = math.nan
                 values[np.ix_(rows, columns)] = _between(_between(samples, vs[rows] % side).T, us[columns] % side).T
+    return values
+
+
+def _mosaic(chunks: Sequence[streamer.Chunk], frame: Frame) -> Array:
+    values = np.full((frame.pixels, frame.pixels), math.nan)
+    steps = (np.arange(frame.pixels) + 0.5) * frame.side_m / frame.pixels
+    for chunk in chunks:
+        side, border = len(chunk.data), (len(chunk.padded) - len(chunk.data)) // 2
+        us, vs = (
+            (low + steps - at) * side / chunk.size for low, at in zip((frame.x0, frame.z0), chunk.origin, strict=True)
+        )
+        columns, rows = np.flatnonzero(us // side == 0), np.flatnonzero(vs // side == 0)
+        us, vs, samples = us[columns], vs[rows], chunk.padded[border:, border:].astype(float)
+        samples = samples if samples.ndim == 2 else samples.mean(axis=2)
+        is_written = chunk.present[np.ix_(*(each.astype(int) * len(chunk.present) // side for each in (vs, us)))]
+        values[np.ix_(rows, columns)] = np.where(is_written, _between(_between(samples, vs).T, us).T, math.nan)
     return values
 
 
