@@ -201,6 +201,18 @@ def test_a_level_keeps_its_distance_and_its_place_and_serves_copies_of_its_objec
     assert nodes["Rock_LOD1"].source and '"Rock_LOD1" is a level of detail of nothing' in bring.said
 
 
+def test_a_window_with_detail_swaps_in_an_imported_level(bring):
+    draft = level(("T", 0, 4, 1), ("T_LOD1", 0, 3, 2))
+    draft.tree["nodes"][0]["extras"] = {"ViewDistance": 5000}
+    node = bring(draft)["T"]
+    with streamer.open("w", worker="thread") as world:
+        view, shown = world.add_window(streamer.Circle(0, 0, 5000), detail=128), []
+        for x in 0, 3000:
+            view.move_to(x, 0)
+            shown += [each.asset for each in world.poll_until_settled(30) if isinstance(each, streamer.NodeLoaded)]
+    assert shown == [Path("w", each).read_bytes() for each in (node.source, node.properties["Lods"][0]["Source"])]
+
+
 def test_a_group_gives_way_to_its_coarser_version_as_a_whole(bring):
     fine = "House_LOD0", 0, None, ("Wall_LOD0", 0, 4, 1), ("Roof", 2, 3, 2), 3
     nodes = bring(level(fine, ("House_LOD1", 0, None, ("Wall_LOD1", 0, 5, 4), 5)))
