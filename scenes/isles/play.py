@@ -1,4 +1,5 @@
 """Isles: walk with the arrow keys, gather gems, and step on a stone circle to travel to a far island.
+Hold space to see the whole island.
 
 python scenes/isles/play.py
 """
@@ -101,6 +102,7 @@ def main() -> None:
                 way = pygame.Vector2(
                     held[pygame.K_RIGHT] - held[pygame.K_LEFT], held[pygame.K_DOWN] - held[pygame.K_UP]
                 )
+                tiles.zoom = pygame.math.clamp(tiles.zoom * (0.93 if held[pygame.K_SPACE] else 1.07), 0.25, 2)
                 game.frame(way and way.normalize(), min(clock.tick(60) / 1000, 0.1))
                 pygame.display.flip()
 

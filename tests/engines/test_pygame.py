@@ -387,6 +387,21 @@ def test_the_viewer_follows_the_mouse_and_keys(make_pack, command, monkeypatch):
     assert boxes == [(632, 352, 16), (672, 332, 16), (632, 352, 16), (628, 348, 24)]
 
 
+def test_the_viewer_zooms_out_to_the_whole_map(make_pack, command, monkeypatch):
+    def script():
+        yield pygame.event.post(pygame.Event(pygame.KEYDOWN, key=pygame.K_m))
+        while not all(pygame.display.get_surface().get_at((x, 360))[:3] == tuple(RED) for x in (160, 1120)):
+            yield
+        yield pygame.event.post(pygame.Event(pygame.QUIT))
+
+    steps = script()
+    monkeypatch.setattr(pygame.display, "flip", lambda: next(steps))
+    # 16,384 pixels from end to end, which is 1,024 at a zoom of 1/16.
+    ends = [{"x": x, "y": -32, "width": 256, "height": 64, "data": [10] * 256 * 64} for x in (0, 3840)]
+    command("view", make_pack({"type": "tilelayer", "name": "a", "chunks": ends}))
+    assert next(steps, "done") == "done"
+
+
 def test_a_pack_on_a_server_is_drawn(make_pack, tmp_path):
     make_pack(tile_layer("a", [[10]]))
     with servers.FaultyHost(tmp_path).running() as host:

@@ -32,7 +32,7 @@ from streamer.runtime.world import World
 
 _MARGIN_M = 4
 """Loaded beyond the screen, so that no tile is seen arriving."""
-_LEAST_ZOOM, _MOST_ZOOM = 2**-30, 64
+_LEAST_ZOOM, _MOST_ZOOM = 2**-20, 64
 
 
 class TileMap:

@@ -12,6 +12,7 @@ import pygame
 
 import streamer
 from streamer.engines.pygame import TileMap
+from streamer.engines.pygame.view import LEAST_ZOOM_FOR_OBJECTS
 from streamer.errors import InvalidInputError, StreamerError, os_errors
 from streamer.formats import tile_map, tile_shapes
 from streamer.runtime import opening
@@ -19,11 +20,15 @@ from streamer.sources.reader import SCENE_CHANNEL
 from streamer.tools.viewer.tally import Tally
 
 _SIZE = 1280, 720
-_ZOOMS = (0.25, 0.35, 0.5, 0.7, 1, 1.5, 2, 3, 4, 6, 8)
+_ZOOMS = (*(2 ** (step / 2) for step in range(-40, 0)), 1, 1.5, 2, 3, 4, 6, 8)
+_LEAST_HOME_ZOOM = 0.35
 _SPEED_PIXELS_S = 700
 _CHART_SIZE, _INSET, _LINE = (232, 120), 14, 21
 _PANEL, _INK, _LOADED, _MARK = (14, 18, 26, 215), (235, 240, 245), (84, 190, 150), (255, 214, 102)
-_HELP = "WASD, arrows, drag: move     Shift: faster     Wheel, +, -: zoom     Home: back     Tab: overlay     Esc: quit"
+_HELP = (
+    "WASD, arrows, drag: move     Shift: faster     Wheel, +, -: zoom     "
+    "Home: back     M: whole map     Tab: overlay     Esc: quit"
+)
 _OFFSCREEN_DRIVERS = ("offscreen", "dummy")
 
 
@@ -63,13 +68,18 @@ class _Viewer:
         self._frames_s: deque[float] = deque(maxlen=60)
         self._has_overlay = True
         self._go_home()
-        shown = [name for name in world.channels if name in tiles.layers or name == SCENE_CHANNEL]
-        self._view = world.add_window(tiles.area(screen), channels=shown)
+        self._view = tiles.follow(world, screen, tiles.layers)
+        self._scene = None
+        if SCENE_CHANNEL in world.channels and SCENE_CHANNEL not in tiles.layers:
+            self._scene = world.add_window(tiles.area(screen), channels=[SCENE_CHANNEL])
 
     def run(self) -> None:
-        clock = pygame.time.Clock()
+        clock, started = pygame.time.Clock(), time.perf_counter()
         while self._steer(min(clock.tick(60) / 1000, 0.1)):
-            self._view.area = self._tiles.area(self._screen)
+            self._view.update()
+            if self._scene and self._tiles.zoom >= LEAST_ZOOM_FOR_OBJECTS:
+                self._scene.area = self._tiles.area(self._screen)
+            self._tiles.time_ms = 1000 * (time.perf_counter() - started)
             self._frame()
             pygame.display.flip()
 
@@ -84,13 +94,19 @@ class _Viewer:
 
     def _go_home(self) -> None:
         """All of a map that fits the screen, else its heart."""
-        tiles, (x0, z0, x1, z1) = self._tiles, self._index.bounds
-        xs, ys = zip(*(self._index.projection.to_pixels(x, z) for x in (x0, x1) for z in (z0, z1)), strict=True)
-        fit = min(self._screen.get_width() / (max(xs) - min(xs)), self._screen.get_height() / (max(ys) - min(ys)))
-        if fit >= _ZOOMS[1]:
-            tiles.centre, tiles.zoom = ((x0 + x1) / 2, (z0 + z1) / 2), max(z for z in _ZOOMS if z <= min(fit, 4))
-        else:
-            tiles.centre, tiles.zoom = self._index.heart, 1
+        self._show_all()
+        if self._tiles.zoom < _LEAST_HOME_ZOOM:
+            self._tiles.centre, self._tiles.zoom = self._index.heart, 1
+
+    def _show_all(self) -> None:
+        x0, z0, x1, z1 = self._index.bounds
+        self._tiles.centre, self._tiles.zoom = ((x0 + x1) / 2, (z0 + z1) / 2), self._fitting_zoom()
+
+    def _fitting_zoom(self) -> float:
+        x0, z0, x1, z1 = self._index.bounds
+        xs, ys = zip(*(self._tiles.to_pixels(x, z) for x in (x0, x1) for z in (z0, z1)), strict=True)
+        fit = min(self._screen.get_width() / (max(xs) - min(xs)), self._screen.get_height() / (max(ys) - min(ys)), 4)
+        return max((zoom for zoom in _ZOOMS if zoom <= fit), default=_ZOOMS[0])
 
     def _steer(self, elapsed_s: float) -> bool:
         """False when it is time to stop."""
@@ -109,6 +125,8 @@ class _Viewer:
                 self._zoom(-1, middle)
             elif key == pygame.K_HOME:
                 self._go_home()
+            elif key == pygame.K_m:
+                self._show_all()
             elif key == pygame.K_TAB:
                 self._has_overlay = not self._has_overlay
         held = pygame.key.get_pressed()
@@ -126,7 +144,8 @@ class _Viewer:
     def _zoom(self, steps: int, pivot: tuple[int, int]) -> None:
         """The ground under `pivot` stays there."""
         ground = self._tiles.to_ground(self._screen, *pivot)
-        self._tiles.zoom = _ZOOMS[min(max(_ZOOMS.index(self._tiles.zoom) + steps, 0), len(_ZOOMS) - 1)]
+        furthest = min(_ZOOMS.index(self._fitting_zoom()) - 2, _ZOOMS.index(0.25))
+        self._tiles.zoom = _ZOOMS[min(max(_ZOOMS.index(self._tiles.zoom) + steps, furthest, 0), len(_ZOOMS) - 1)]
         px, py = self._tiles.to_screen(self._screen, *ground)
         self._pan(px - pivot[0], py - pivot[1])
 
@@ -151,8 +170,10 @@ class _Viewer:
                     del self._shapes[event.key]
 
     def _draw_shapes(self) -> None:
-        for outline in filter(None, self._shapes.values()):
-            points = [self._tiles.to_screen(self._screen, x, z) for x, z in outline]
+        for key, outline in self._shapes.items():
+            layer = key.channel if key.channel in self._tiles.layers else None
+            if not (points := [self._tiles.to_screen(self._screen, x, z, layer) for x, z in outline]):
+                continue
             if len(set(points)) > 1:
                 pygame.draw.aalines(self._screen, _MARK, False, points)
             elif self._screen.get_rect().collidepoint(points[0]):
@@ -160,7 +181,8 @@ class _Viewer:
 
     def _draw_panels(self) -> None:
         (x, z), zoom = self._tiles.centre, self._tiles.zoom
-        lines = [f"x {x:z,.0f}   z {z:z,.0f}   zoom {zoom:g}", *self._tally.lines(self._view, self._frames_s)]
+        scale = f"{zoom:.2g}" if zoom > 0.2 else f"1/{1 / zoom:,.0f}"
+        lines = [f"x {x:z,.0f}   z {z:z,.0f}   zoom {scale}", *self._tally.lines(self._view, self._frames_s)]
         chart = pygame.Rect((_INSET, _INSET + _LINE * len(lines) + 6), _CHART_SIZE)
         panel = pygame.Surface((chart.right + _INSET, chart.bottom + _INSET), pygame.SRCALPHA)
         pygame.draw.rect(panel, _PANEL, panel.get_rect(), border_radius=8)
@@ -179,10 +201,10 @@ class _Viewer:
         (x, z), screen = self._tiles.centre, self._screen.get_rect()
         corners = screen.topleft, screen.topright, screen.bottomright, screen.bottomleft
         seen = [pygame.Vector2(self._tiles.to_ground(self._screen, *corner)) - (x, z) for corner in corners]
-        squares = {((key.cx, key.cz), self._tally.chunk_m(key.channel)) for key in self._tally.chunks}
+        squares = {((key.cx, key.cz), self._tally.chunk_m(key.channel) * 2**key.level) for key in self._tally.chunks}
         reach = max(abs(corner.y) for corner in seen) + 1.5 * max((size for _, size in squares), default=1)
         scale, middle = chart.get_height() / 2 / reach, pygame.Vector2(chart.get_rect().center)
-        for cell, size in squares:
+        for cell, size in sorted(squares):
             corner = middle + (pygame.Vector2(cell) * size - (x, z)) * scale
             pygame.draw.rect(chart, _LOADED, (corner, (size * scale - 1,) * 2))
         pygame.draw.lines(chart, _INK, True, [middle + corner * scale for corner in seen], 2)

@@ -2,11 +2,20 @@
 
 import statistics
 from collections.abc import Sequence
+from typing import Protocol
 
 import streamer
 from streamer.tools import terminal
 
 _LISTED_FAILURES = 20
+
+
+class Loading(Protocol):
+    @property
+    def ready(self) -> bool: ...
+
+    @property
+    def progress(self) -> float: ...
 
 
 class Tally:
@@ -35,7 +44,7 @@ class Tally:
     def chunk_m(self, channel: str) -> float:
         return self._world.block_size * self._world.channels[channel].chunk_blocks
 
-    def lines(self, view: streamer.Window, frames_s: Sequence[float]) -> list[str]:
+    def lines(self, view: Loading, frames_s: Sequence[float]) -> list[str]:
         """For an overlay."""
         frames_ms = [1000 * each for each in frames_s] or [0]
         lines = [
