@@ -66,14 +66,14 @@ class _Planter:
         for kind in np.unique(kinds).tolist():
             is_kind = kinds == kind
             species = self._species_of(kind, chunk, columns, int(is_kind.argmax()))
-            if species and species.parts and len(chosen := instances[is_kind & has_ground]):
+            if species and species.parts and len(chosen := instances.compress(is_kind & has_ground)):
                 stands.append((species, chosen))
         if self._shaders:
             return _instanced(path, stands, self._shaders._attrib("tree", chunk.size / 2**chunk.key.level))
         return _batched(path, stands)
 
     def _instances(self, chunk: Chunk, columns: Mapping[str, Any], anchor: tuple[int, int]) -> Array:
-        x, z, y, scale, heading = (_numbers(chunk, columns, *each) for each in _DEFAULTS.items())
+        x, z, y, scale, heading = _numbers(chunk, columns)
         own, parents = _heights(cast(Any, chunk).read(self._ground), x, z) if self._ground else (0, 0)
         instances = np.empty(len(x), INSTANCE)
         sides = np.where(_ranks(chunk, columns) > chunk.key.level, chunk.size, -chunk.size) if self._shaders else 0
@@ -104,15 +104,18 @@ class _Planter:
 def _column(chunk: Chunk, columns: Mapping[str, Any], name: str, default: float | None) -> Array:
     if (given := columns.get(name, default)) is None:
         raise InvalidInputError(f'a forest needs the field "{name}", which "{chunk.key.channel}" lacks; give fields=')
-    if np.shape(given) not in ((), chunk.data.shape[:1]):
-        raise InvalidInputError(f'"{name}" needs one value for each of {len(chunk.data)} records: {np.shape(given)}')
-    return np.broadcast_to(given, len(chunk.data))
+    if (values := np.asarray(given)).shape not in ((), chunk.data.shape[:1]):
+        raise InvalidInputError(f'"{name}" needs one value for each of {len(chunk.data)} records, not {values.shape}')
+    return values if values.ndim else np.full(len(chunk.data), values)
 
 
-def _numbers(chunk: Chunk, columns: Mapping[str, Any], name: str, default: float | None) -> Array:
-    values = _column(chunk, columns, name, default).astype(float)
+def _numbers(chunk: Chunk, columns: Mapping[str, Any]) -> Array:
+    """A row for each of `_DEFAULTS`."""
+    values = np.array([_column(chunk, columns, *each) for each in _DEFAULTS.items()], float)
     if not (is_finite := np.isfinite(values)).all():
-        raise InvalidInputError(f'"{chunk.key.channel}" has a record whose "{name}" is {values[is_finite.argmin()]}')
+        row, column = np.argwhere(~is_finite)[0]
+        name, value = [*_DEFAULTS][row], values[row, column]
+        raise InvalidInputError(f'"{chunk.key.channel}" has a record whose "{name}" is {value}')
     return values
 
 
@@ -149,9 +152,9 @@ def _instanced(path: core.NodePath, stands: list[tuple[Species, Array]], attrib:
     for species, instances in stands:
         arrays.append(species.parts[0].array_of(instances))
         places, size = instances["place"], np.abs(instances["pose"][:, 2]).max()
-        low, high = places.min(axis=0), places.max(axis=0)
-        low[2], high[2] = low[2:].min(), high[2:].max()
-        box = core.BoundingBox(tuple(low[:3] + species.box[0] * size), tuple(high[:3] + species.box[1] * size))
+        low, high = places.min(axis=0).tolist(), places.max(axis=0).tolist()
+        ends = np.array([(*low[:2], min(low[2:])), (*high[:2], max(high[2:]))]) + species.box * size
+        box = core.BoundingBox(*map(tuple, ends.tolist()))
         repeating = attrib.set_instance_count(len(instances))
         for part in species.parts:
             geom = part.instanced(arrays[-1])

@@ -120,6 +120,10 @@ def bare_samples(chunk: Chunk) -> Mask | None:
     block = side // len(chunk.present)
     blocks = (np.arange(wide) + -((wide - side) // 2) % block) // block
     is_bare: Mask = chunk._bare[blocks[:, None], blocks]
+    if chunk.key.level and not chunk.present.all():
+        # A coarse cell is bare if any of it is, and may hold a whole island. An empty cell shows what `fill` is.
+        row, column = np.argwhere(~chunk.present)[0] * block
+        is_bare &= (chunk.padded == chunk.data[row, column]).reshape(wide, wide, -1).all(axis=-1)
     return is_bare
 
 

@@ -19,7 +19,7 @@ from streamer.model.chunks import Chunk
 from streamer.model.grid import Array, Mask
 
 STAGE = core.TextureStage("painting")
-STAGE.set_texcoord_name("map")
+STAGE.set_texcoord_name(core.InternalName.make("map"))
 
 _MOST_LAYERS = 4
 
@@ -59,15 +59,28 @@ class Paint:
         is_there = np.isfinite(samples).all(axis=-1) if samples.dtype.kind == "f" else True
         if (is_bare := meshes.bare_samples(other)) is not None:
             is_there &= ~meshes.square_of(other, is_bare)
-        return np.nan_to_num(samples), is_there
+        return np.nan_to_num(samples), is_there & self._is_written(other, samples)
+
+    def _is_written(self, chunk: Chunk, samples: Array) -> Mask | bool:
+        return True
 
 
 class Imagery(Paint):
-    """A raster of red, green and blue, or of one grey band, in which `white` is the value of full brightness."""
+    """A raster of red, green and blue, or of one grey band. `white` is full brightness, and `fill` the channel's."""
 
-    def __init__(self, channel: str, white: float = 255) -> None:
+    def __init__(self, channel: str, white: float = 255, fill: float = 0) -> None:
         super().__init__(channel)
-        self._white = checks.number(white, "white", 1e-30, 1e30)
+        self._white, self._fill = checks.number(white, "white", 1e-30, 1e30), fill
+
+    def _is_written(self, chunk: Chunk, samples: Array) -> Mask | bool:
+        """`present` alone would leave out generated blocks, and says nothing of the far edges or of coarse samples."""
+        is_fill: Mask = (samples == self._fill).all(axis=-1)
+        if chunk.key.level or not is_fill.any():
+            return ~is_fill
+        inner = np.minimum(np.arange(len(samples)), len(samples) - 2)
+        blocks = inner * len(chunk.present) // len(chunk.data)
+        is_written: Mask = ~is_fill | (chunk.present[blocks[:, None], blocks] & is_fill[inner[:, None], inner])
+        return is_written
 
     def _colours(self, samples: Array) -> tuple[Array, Mask | bool]:
         if samples.shape[2] == 2:

@@ -33,7 +33,9 @@ class Tile(meshes.Built):
         self._layout, self._patch, self._painting, self._is_coarse = layout, patch, painting, chunk.key.level > 0
         self._skirt_m = 0 if path.has_transparency() else chunk.size / len(chunk.data)  # It would show through water.
         vertices = vertices.reshape(-1, layout.words)
-        nbytes = 2 * meshes.NODE_BYTES + vertices.nbytes + patch.nbytes + 4 * patch.grid.rim.size * vertices[0].nbytes
+        nbytes = 2 * meshes.NODE_BYTES + vertices.nbytes + patch.nbytes
+        if self._is_coarse or not self.has_border:  # Two rims and a skirt. Few other tiles ever need them.
+            nbytes += 3 * patch.grid.rim.size * vertices[0].nbytes
         nbytes += painting.estimate_texture_memory() if painting else 0
         super().__init__(path, nbytes, self._show(path, vertices, self._is_coarse))
 
