@@ -27,7 +27,7 @@ class Backlog:
         """By lane: the cells in its margin that are not whole."""
         self.totals: dict[int, float] = {}
         """By lane: an estimate of all its work, done or not."""
-        self._distances: Array = np.empty(0)
+        self.ranks: Array = np.empty(0)
         self._items = items
         self._selection = selection
 
@@ -90,8 +90,8 @@ class Backlog:
         stays = np.ones(len(self._selection.lanes), bool)
         stays[numbers] = False
         self._keep(stays[self.lanes])
-        distances = np.concatenate([lane.ranks for lane in lanes])[cells[rows]]
-        self._add(slots[rows], numbers[owners[rows]], is_awaited[rows], boxes[:, cells[rows]], distances)
+        ranks = np.concatenate([lane.ranks for lane in lanes])[cells[rows]]
+        self._add(slots[rows], numbers[owners[rows]], is_awaited[rows], boxes[:, cells[rows]], ranks)
 
     def prune(self) -> Array:
         """Drop the rows that are finished. Returns the slots that now have none."""
@@ -135,15 +135,15 @@ class Backlog:
         for lane, (start, end) in zip(lanes, itertools.pairwise(ends), strict=True):
             self.holes[lane.number] = packed[start:end]
 
-    def _add(self, slots: Array, lanes: Array, is_awaited: Mask, boxes: Array, distances: Array) -> None:
+    def _add(self, slots: Array, lanes: Array, is_awaited: Mask, boxes: Array, ranks: Array) -> None:
         if not len(slots):
             return
         self.slots, self.lanes = np.concatenate([self.slots, slots]), np.concatenate([self.lanes, lanes])
         self.is_awaited = np.concatenate([self.is_awaited, is_awaited])
         self.boxes = np.concatenate([self.boxes, boxes], axis=1)
-        self._distances = np.concatenate([self._distances, distances])
+        self.ranks = np.concatenate([self.ranks, ranks])
         # A row in the margin may be nearer than one that is touched, and must not stand in for it.
-        order = np.lexsort((self._distances, ~self.is_awaited, -self._selection.priorities[self.lanes], self._class()))
+        order = np.lexsort((self.ranks, ~self.is_awaited, -self._selection.priorities[self.lanes], self._class()))
         if (self._items.kind[slots] >= ASSET).any():  # Cells repeat what they share.
             claims = self.lanes[order] * len(self._items.keys) + self.slots[order]
             order = order[np.sort(np.unique(claims, return_index=True)[1])]
@@ -161,4 +161,4 @@ class Backlog:
 
     def _keep(self, rows: Array) -> None:
         self.slots, self.lanes, self.is_awaited = self.slots[rows], self.lanes[rows], self.is_awaited[rows]
-        self.boxes, self._distances = self.boxes[:, rows], self._distances[rows]
+        self.boxes, self.ranks = self.boxes[:, rows], self.ranks[rows]

@@ -46,7 +46,7 @@ class Cuts:
             items.is_idle[slots] = ~forest.is_touched[:-1]
 
     def plan(self) -> tuple[Array, list[Lane]]:
-        """Find the target. Returns the chunks that are no longer spare, and the lanes whose `is_covered` changed."""
+        """Find the target. Returns the chunks that are no longer spare, and the lanes whose cover changed."""
         items, forest = self._items, self.forest
         assert forest is not None
         slots, stage = forest.slots, items.stage[forest.slots]
@@ -72,7 +72,9 @@ class Cuts:
         items.is_pinned[slots] = is_pinned
 
         offered = items.offered[slots]
-        is_there = is_shown & ((offered == 0) | (offered == CHANGES) | (offered == REPLACED))
+        is_in_change = is_shown & ((offered > 0) | (offered == REPLACED))
+        # The game may or may not have taken a split or a merge. It has the finer side's ground either way.
+        is_there = (is_shown & ((offered == 0) | (offered == CHANGES))) | (is_in_change & forest.under(is_in_change))
         is_done = (
             is_there | (is_void & ~forest.has_children) | (is_stuck & (offered == 0) & (items.reported[slots] > 0))
         )
@@ -84,10 +86,12 @@ class Cuts:
         items.is_spare[slots[:-1]] = is_spare[:-1]
 
         self._put_merges_first()
-        is_covered = (~forest.lanes_over(has_gap & ~forest.under(is_there))).tolist()
-        changed = [lane for lane, now in zip(forest.lanes, is_covered, strict=True) if lane.is_covered != now]
-        for lane in changed:
-            lane.is_covered = not lane.is_covered
+        is_covered = ~forest.lanes_over(has_gap & ~forest.under(is_there))
+        is_whole = ~forest.lanes_over(forest.over(forest.is_claimed & ~is_needed & ~is_void & ~forest.has_children))
+        changed = []
+        for lane, *now in zip(forest.lanes, is_covered.tolist(), is_whole.tolist(), strict=True):
+            changed += [lane] * (now != [lane.is_covered, lane.is_whole])
+            lane.is_covered, lane.is_whole = now
         return woken, changed
 
     def offer(self, credit: int, *, is_stalled: bool) -> None:

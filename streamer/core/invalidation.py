@@ -123,7 +123,7 @@ def to_renew(items: Items, owed: Array) -> Array:
     return renewed
 
 
-def adopt(items: Items, held: list[Held], streams: Mapping[str, int]) -> Array:
+def adopt(items: Items, held: list[Held], streams: Mapping[str, int], described: Manifest) -> Array:
     """Take over what an earlier core gave the game. Chunks and assets are read again, to see if they are the same."""
     slot_of = {0: 0}
     for each in sorted(held, key=lambda each: -each.ticket):
@@ -132,10 +132,12 @@ def adopt(items: Items, held: list[Held], streams: Mapping[str, int]) -> Array:
         items.kind[slot] = ASSET if isinstance(key, AssetKey) else items.kind[slot]
         items.stream[slot] = 0 if isinstance(key, AssetKey) else streams[key.channel]
         items.shown[slot], items.shown_digest[slot], items.size[slot] = each.ticket, each.digest, each.size_bytes
-        items.contents[slot], items.level[slot] = each.node, getattr(key, "level", 0)
-        items.top_level = max(items.top_level, items.level.item(slot))
+        items.contents[slot], items.boxes[:, slot] = each.node, FAR_AWAY
+        if isinstance(key, ChunkKey):
+            size = described.block_size * described.channels[key.channel].chunk_blocks * 2**key.level
+            items.boxes[:, slot] = key.cx * size, key.cz * size, (key.cx + 1) * size, (key.cz + 1) * size
+            items.level[slot], items.top_level = key.level, max(items.top_level, key.level)
     slots = np.array([slot_of[each.ticket] for each in held], np.intp)
-    items.boxes[:, slots] = FAR_AWAY
     items.parent[slots] = items.shown_parent[slots] = [slot_of[each.parent] for each in held]
     items.asset[slots] = items.shown_asset[slots] = [slot_of[each.asset] for each in held]
     np.add.at(items.users, np.concatenate([items.parent[slots], items.asset[slots]]), 1)

@@ -96,7 +96,8 @@ class Lane:
         # With levels of detail.
         self.branches: Branches | None = None
         self.trails: Array | None = None
-        self.is_covered = False
+        self.is_covered = self.is_whole = False
+        """Whether all that it touches is covered, and whether all of its leaves are, however others split them."""
         self.variants = np.empty((3, 0), np.intp)
         """For each wanted node with `Lods`: its slot, which of them, and that asset."""
 

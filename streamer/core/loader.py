@@ -156,6 +156,8 @@ class Loader:
         elif kind == PAGE:  # Each batch of pages means choosing afresh, so a vast window takes them in a few strides.
             is_slow = not link.is_remote and lane.source.prefix is None and type(items.keys[slots[0]]) is PageKey
             count = max(_LOCAL_SCENE_PAGES if is_slow else _PAGES, len(slots) // 8)
+        elif backlog.ranks[rows[0]] < 0:  # The few that cover all the ground must not wait for any others.
+            count, is_underfoot = min(np.count_nonzero(backlog.ranks[rows] < 0), _CHUNKS), False
         elif link.is_remote or lane.source.is_generated:
             count = _CHUNKS
         else:  # A batch's hops between threads cost as much as a hundred chunks, but the player waits for the first.

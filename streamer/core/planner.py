@@ -161,7 +161,7 @@ class Planner:
                 self._notice.extend(invalidation.of_edits(edits, self._manifest))
                 self._must_answer = True
             case messages.Resume(_, held, commands) if not self._is_listening:
-                slots = invalidation.adopt(self.items, held, self._streams)
+                slots = invalidation.adopt(self.items, held, self._streams, self._manifest)
                 self.items.is_decoded[slots] = [self._has_decoder(each.key) for each in held]
                 self.items.is_measured[slots] = True
                 self.memory.count(slots, self.items.size[slots])

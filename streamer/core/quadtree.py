@@ -47,13 +47,14 @@ def top_level(lane: Lane, area: list[Footprint]) -> int:
     here, eye = area[0], lane.eye.places[0]
     dx, dz = max(here.x1 - eye.x1, eye.x0 - here.x0, 0), max(here.z1 - eye.z1, eye.z0 - here.z0, 0)
     farthest = math.hypot(math.hypot(dx, dz) + here.radius, lane.eye.height) / lane.detail()
-    return 0 if farthest < 1 else math.floor(math.log2(farthest)) + 1 + _COVER_LEVELS
+    if farthest < 1:
+        return 0
+    return max(math.floor(math.log2(farthest)) + 1 + _COVER_LEVELS, _spanning_level(lane, here))
 
 
 def root_level(lane: Lane, area: list[Footprint]) -> int:
     """The lowest from which it could start."""
-    span = max((max(each.x1 - each.x0, each.z1 - each.z0) + 2 * each.radius for each in area[:1]), default=0)
-    return max(top_level(lane, area), math.ceil(math.log2(max(span / lane.source.chunk_size / 4, 1))))
+    return max(top_level(lane, area), _spanning_level(lane, area[0])) if area else 0
 
 
 def choose(items: Items, lane: Lane, area: list[Footprint], root: int) -> Array:
@@ -84,6 +85,12 @@ def choose(items: Items, lane: Lane, area: list[Footprint], root: int) -> Array:
     own: list[Any] = [each[..., is_claimed] for each in (slots, parents, is_shown, is_split, ranks, wanted_for)]
     lane.branches = Branches(area, top, region, edge, *own)
     return pages
+
+
+def _spanning_level(lane: Lane, here: Footprint) -> int:
+    """At which the area is at most four chunks wide."""
+    span = max(here.x1 - here.x0, here.z1 - here.z0) + 2 * here.radius
+    return math.ceil(math.log2(max(span / lane.source.chunk_size / 4, 1)))
 
 
 def _roots(area: list[Footprint], size: float) -> tuple[Footprint, Array]:

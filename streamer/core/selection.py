@@ -128,7 +128,7 @@ class Selection:
         coarse = ((items.level > 0) & (items.shown > 0)).nonzero()[0]
         streams = items.stream[coarse]
         roots = {stream: int(items.level[coarse[streams == stream]].max()) for stream in set(streams.tolist())}
-        grids = (lane for lane in self.open_lanes() if lane.role == DELIVER and lane.source.grid is not None)
+        grids = (lane for lane in self.open_lanes() if lane.role == DELIVER and lane.source.grid and lane.footprints)
         areas = {lane: quadtree.area_of(items, lane) for lane in grids}
         for lane, area in areas.items():
             if quadtree.top_level(lane, area):
@@ -139,7 +139,7 @@ class Selection:
         for lane in areas if roots != self.roots else ():
             if roots.get(lane.source.stream) != self.roots.get(lane.source.stream):
                 self._due.setdefault(lane, lane.is_settled)  # One that is ready stays so.
-        surveys = [items.slots.get(lane.source.root, 0) for lane, area in areas.items() if lane.footprints and not area]
+        surveys = [items.slots.get(lane.source.root, 0) for lane, area in areas.items() if not area]
         self.roots, self.is_surveying = roots, any(items.stage[slot] in (ABSENT, READING, RESTING) for slot in surveys)
 
     def _choose(self, lane: Lane) -> None:

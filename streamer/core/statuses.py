@@ -167,5 +167,7 @@ def _cover(view: View) -> Readiness | None:
     parts = [lane.branches for lane in grids if lane.branches]
     if math.isinf(grids[0].footprints[0].radius):
         return Readiness([], EVERYWHERE, b"", {})
+    if not all(lane.is_whole for lane in grids):
+        return Readiness([], NOWHERE, b"", {})
     region = min((part.region for part in parts), key=lambda region: region.radius)
     return Readiness([], region, b"".join(part.edge for part in parts), {})

@@ -109,7 +109,7 @@ class _Sight:
                 del grid.watchers[cell]
         grid.all.discard(client) if shape is None else grid.all.add(client)
         changed: Iterable[Cell] = grid.things if was_vast or self.touched else entered | left
-        if changed:
+        if changed or was_vast or self.touched:
             keys = itertools.chain(grid.wide, *filter(None, map(grid.things.get, changed)))
             client.due.update((key, None) for key in keys if key.channel in client.channels)
             client.order = None

@@ -255,6 +255,8 @@ class Delivery:
     def _guard_levels(self, turn: _Turn) -> None:
         """Decline from the first change that would take ground, or its detail, from a window that has come to it."""
         run, since = turn.run, max(turn.run.seen, turn.checked_at)
+        if run.merged:
+            self._views.note_unloading()
         for view in self._views.moved_since(since) if run.merged else ():
             if view.detail is None or view.jumped_at > since:
                 turn.end_at(view.could_want(run.merged, as_split=True))
