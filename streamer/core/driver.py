@@ -172,6 +172,10 @@ class _Driver:
                 self._in_background(
                     partial(CancellableCall(is_retried=True).run, self._read_file, path), partial(_Fetched, number)
                 )
+            case Request(number, "companion", (channel, key)):
+                planner.companions.note_reader(channel, key.channel)
+                read = partial(CancellableCall(is_retried=True).run, self._read, [key])
+                self._in_background(read, lambda answers: _Fetched(number, answers[0]))
             case _Fetched():
                 self._send(Reply(message.number, message.result))
             case BaseException():

@@ -5,7 +5,7 @@ as coarse as "everything".
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 import numpy as np
@@ -32,10 +32,14 @@ USELESS: Final = 2
 """A window has come for it since it changed, and must not be given it as it was."""
 
 
-def chunks_and_pages(items: Items, notice: Notice, channels: Mapping[str, Any]) -> tuple[Array, list[int]]:
+def chunks_and_pages(
+    items: Items, notice: Notice, channels: Mapping[str, Any], readers: Mapping[str, Iterable[str]]
+) -> tuple[Array, list[int]]:
     """The slots that a notice names, and the pages whose lanes it concerns."""
     slots, pages, relisted = [NO_SLOTS], [], [SurveyKey(name) for name in notice.scenes]
-    for channel, level, x0, z0, x1, z1 in _at_all_levels(notice.ground, items.top_level, channels):
+    ranges = _at_all_levels(notice.ground, items.top_level, channels)
+    ranges |= dict.fromkeys((reader, *rest) for name, *rest in ranges for reader in readers.get(name, ()))
+    for channel, level, x0, z0, x1, z1 in ranges:
         side = field_chunks(channels[channel])
         fields = x0 // side, z0 // side, -(-x1 // side), -(-z1 // side)
         unlisted = (fields[2] - fields[0]) * (fields[3] - fields[1])

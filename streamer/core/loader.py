@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from streamer.core import invalidation, pages
 from streamer.core.backlog import Backlog
+from streamer.core.companions import Companions
 from streamer.core.failures import Failures
 from streamer.core.items import ASSET, CHUNK, NODE, PAGE, SMALLEST_BYTES, Items
 from streamer.core.lanes import DOWNLOAD
@@ -19,6 +20,7 @@ from streamer.core.stages import ABSENT, READ, READY, Happened
 from streamer.errors import StreamerError
 from streamer.model import limits
 from streamer.model.grid import Array
+from streamer.model.keys import ChunkKey
 from streamer.sources.requests import Answer, AssetData, ChunkData, Key, Link, Listing, PageKey, Survey
 
 # Each limit leaves room for other channels, so that one that is stuck or flooding holds up only itself.
@@ -40,6 +42,8 @@ class Batch(Struct, eq=False):
     has_disk_until: float
     """Local reads take turns: threads that trade the GIL at every system call take over twice the time."""
     is_nearest: bool
+    companions: dict[ChunkKey, tuple[int, int]]
+    """They end `keys`."""
 
 
 class Loader:
@@ -50,6 +54,7 @@ class Loader:
         backlog: Backlog,
         memory: Memory,
         failures: Failures,
+        companions: Companions,
         link: Link,
         has_decoder: Callable[[Any], bool],
     ) -> None:
@@ -58,7 +63,7 @@ class Loader:
         self.batches: dict[Batch, None] = {}
         self._items, self._selection, self._backlog = items, selection, backlog
         self._memory, self._failures = memory, failures
-        self._link = link
+        self._companions, self._link = companions, link
         self._has_decoder = has_decoder
         self._served_at = np.zeros(len(memory.bytes_by_stream) * _KINDS, np.int64)
 
@@ -116,6 +121,9 @@ class Loader:
         if self.batches.pop(batch, True):
             return
         items, slots = self._items, batch.slots
+        if batch.companions:
+            self._companions.check(batch.companions, answers[len(slots) :])
+            answers = answers[: len(slots)]
         is_page = items.kind[slots[0]] == PAGE
         is_wanted = np.full(len(slots), True) if is_page else items.is_claimed(slots) & ~items.is_refused[slots]
         if not is_wanted.all():
@@ -157,7 +165,7 @@ class Loader:
             is_slow = not link.is_remote and lane.source.prefix is None and type(items.keys[slots[0]]) is PageKey
             count = max(_LOCAL_SCENE_PAGES if is_slow else _PAGES, len(slots) // 8)
         elif backlog.ranks[rows[0]] < 0:  # The few that cover all the ground must not wait for any others.
-            count, is_underfoot = min(np.count_nonzero(backlog.ranks[rows] < 0), _CHUNKS), False
+            count, is_underfoot = min(int((backlog.ranks[rows] < 0).sum()), _CHUNKS), False
         elif link.is_remote or lane.source.is_generated:
             count = _CHUNKS
         else:  # A batch's hops between threads cost as much as a hundred chunks, but the player waits for the first.
@@ -168,8 +176,9 @@ class Loader:
             return None
         items.advance(slots, Happened.READ_STARTED)
         is_local = not link.is_remote and not (lane.source.is_generated and (kind == CHUNK or lane.source.grid is None))
-        keys = list(map(items.keys.__getitem__, slots.tolist()))
-        batch = Batch(items.new_ticket(), stream, slots, keys, (now + _LOCAL_PATIENCE_S) * is_local, is_underfoot)
+        companions, has_disk_until = self._companions.to_check(slots), (now + _LOCAL_PATIENCE_S) * is_local
+        keys = [*map(items.keys.__getitem__, slots.tolist()), *companions]
+        batch = Batch(items.new_ticket(), stream, slots, keys, has_disk_until, is_underfoot, companions)
         self.batches[batch], self._served_at[turn] = None, batch.number
         return batch
 

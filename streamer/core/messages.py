@@ -15,6 +15,7 @@ CHANGES: Final = -2
 """The two outboxes that belong to no lane. A lane's has its number, which is above 0."""
 REPLACED: Final = -3
 """In place of an outbox, for a chunk that leaves in a split or a merge."""
+UNREAD: Final = -1
 
 
 # From the game's thread. Each travels in a `Command`.
@@ -93,6 +94,7 @@ class Held(Struct):
     node: bytes | None = None
     parent: int = 0
     asset: int = 0
+    companions: dict[str, int] = {}
 
 
 class Resume(Struct):
@@ -139,6 +141,8 @@ class Decoded(Struct):
     outcome: int | StreamerError | None
     """The bytes that the item now takes. None if its decoder was not run."""
     seconds: float = 0
+    companions: dict[str, int] = {}
+    """By channel: the digest of the chunk that its decoder read there, 0 if there was none, or `UNREAD`."""
 
 
 # In both directions.

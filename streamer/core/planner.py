@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from streamer.core import invalidation, messages, outbox, pages
 from streamer.core.backlog import Backlog
+from streamer.core.companions import Companions
 from streamer.core.cuts import Cuts
 from streamer.core.decoding import Decoding
 from streamer.core.failures import Failures
@@ -56,7 +57,10 @@ class Planner:
         self.backlog = backlog = Backlog(items, selection)
         self.memory = memory = Memory(items, start.limit_bytes, self._download_stream + 1)
         self._failures = Failures(items, memory)
-        self._loader = Loader(items, selection, backlog, memory, self._failures, link, self._has_decoder)
+        self.companions = Companions(items)
+        self._loader = Loader(
+            items, selection, backlog, memory, self._failures, self.companions, link, self._has_decoder
+        )
         self.decoding = Decoding(items, selection, backlog, memory, self._failures)
         self._outbox = outbox.Outbox(items, selection, backlog, memory)
         self._swaps = Swaps(items, backlog, memory, self._outbox)
@@ -78,6 +82,7 @@ class Planner:
         """A bare `Notice` is from the files, and not from the game."""
         if isinstance(message, Decoded):
             self._decoded.append(message)
+            self.companions.note_value(message.ticket, message.companions)
         elif isinstance(message, Notice):
             self._notice.extend(message)
         elif self._is_listening or getattr(message.body, "first_ticket", None) == self._start.first_ticket:
@@ -117,6 +122,8 @@ class Planner:
         update = Update(self._seen, loader.contents, decodes, cancelled_decodes, memory.take_evictions())
         update.recovered, update.statuses, update.runs = self._failures.recovered, statuses, self._outbox.runs
         loader.contents, self._failures.recovered, self._outbox.runs = {}, [], []
+        for eviction in update.evictions:
+            self.companions.forget(eviction.tickets)
         for run in update.runs:
             run.seen = self._seen
         update.summary = self._summarise(*counts)
@@ -165,6 +172,10 @@ class Planner:
                 self.items.is_decoded[slots] = [self._has_decoder(each.key) for each in held]
                 self.items.is_measured[slots] = True
                 self.memory.count(slots, self.items.size[slots])
+                for one in held:
+                    self.companions.note_value(one.ticket, one.companions)
+                    for name in one.companions:
+                        self.companions.note_reader(one.key.channel, name)  # type: ignore[union-attr]
                 for each in commands:
                     self._obey(each)
                 self.selection.review(self.selection.open_lanes(), is_change=True)
@@ -173,7 +184,9 @@ class Planner:
 
     def _invalidate(self, notice: Notice) -> None:
         items, selection = self.items, self.selection
-        slots, concerned = invalidation.chunks_and_pages(items, notice, self._manifest.channels)
+        slots, concerned = invalidation.chunks_and_pages(
+            items, notice, self._manifest.channels, self.companions.readers
+        )
         if notice.nodes or notice.all_nodes:
             listing = invalidation.scene_pages(items, notice)
             slots, concerned = np.concatenate([slots, listing]), concerned + listing.tolist()

@@ -1,12 +1,26 @@
 """A square of blocks, as a game receives it."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamer.errors import InvalidInputError
 from streamer.model import checks
 from streamer.model.grid import Array, Mask
 from streamer.model.keys import ChunkKey
+
+
+class Companions:
+    """A chunk's way to the other channels, for as long as its decoder runs. A copy of it leads nowhere."""
+
+    def __init__(self, read: Callable[[str], "Chunk | None"] | None = None) -> None:
+        self.read = read
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Companions, ()
 
 
 class Chunk(Struct, frozen=True, eq=False, gc=False):
@@ -27,6 +41,17 @@ class Chunk(Struct, frozen=True, eq=False, gc=False):
     _bare: Mask | None = None
     """Of the blocks under `padded`, as [z, x]: those that are neither written nor generated. None if none is."""
     _record_blocks: Array | None = None
+    _companions: Companions | None = None
+
+    def read(self, channel: str) -> "Chunk | None":
+        """Inside a decoder: another channel's chunk at the same place and level, or None if it is empty. Waits for it.
+
+        That channel needs the same `chunk_blocks`. If its chunk changes, this one is decoded again.
+        """
+        if self._companions is None or (read := self._companions.read) is None:
+            raise InvalidInputError("chunk.read works only inside the decoder that was given the chunk")
+        found = read(channel)
+        return found and replace(found, _companions=self._companions)
 
     @property
     def record_origins(self) -> Array:

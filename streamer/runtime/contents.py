@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from streamer.core.messages import Eviction
 from streamer.model.channels import Channel, Raster, Scene, Stored, chunk_side, shape_of
-from streamer.model.chunks import Chunk
+from streamer.model.chunks import Chunk, Companions
 from streamer.model.grid import Array, Mask
 from streamer.sources.requests import AssetData, ChunkData
 
@@ -25,6 +25,8 @@ class Value(Struct):
     digest: int
     """Of all that it was made from, or 0 if that is not only the item's own bytes."""
     fingerprint: int
+    companions: dict[str, int] = {}
+    """For a chunk: the digest of what its decoder read of each other channel."""
 
 
 class ChunkMaker:
@@ -42,7 +44,7 @@ class ChunkMaker:
             self._shape = shape_of(channel, side + 2 * border, side + 2 * border)
             self._inner = (slice(border, border + side),) * 2 if border else None
 
-    def make(self, read: ChunkData) -> Chunk:
+    def make(self, read: ChunkData, companions: Companions | None = None) -> Chunk:
         key, size = read.key, self._size
         if key.level:
             size *= 2**key.level
@@ -53,17 +55,19 @@ class ChunkMaker:
         if read.counts is None:
             padded = np.ndarray(self._shape, self._dtype, read.data)
             bare = None if read.bare is None else np.ndarray((math.isqrt(len(read.bare)),) * 2, bool, read.bare)
-            return Chunk(key, origin, size, padded[self._inner] if self._inner else padded, padded, present, None, bare)
+            data = padded[self._inner] if self._inner else padded
+            return Chunk(key, origin, size, data, padded, present, None, bare, None, companions)
         records = np.ndarray(len(read.data) // self._dtype.itemsize, self._dtype, read.data)
         counts: Array = np.ndarray(self._blocks, "<u4", read.counts)
         blocks = None if read.record_blocks is None else np.frombuffer(read.record_blocks, "<i8").reshape(-1, 2)
-        return Chunk(key, origin, size, records, records, present, counts, None, blocks)
+        return Chunk(key, origin, size, records, records, present, counts, None, blocks, companions)
 
 
 class Contents:
     def __init__(self, on_evict: Callable[[Any], object] | None) -> None:
         self.read: dict[int, ChunkData | AssetData] = {}
         self.values: dict[int, Value] = {}
+        self.channels: Mapping[str, Channel] = {}
         self.makers: dict[str, ChunkMaker] = {}
         self.dying: deque[Eviction] = deque()
         """Of values, which only the game's thread may free."""
@@ -72,6 +76,7 @@ class Contents:
         self._on_evict = on_evict
 
     def describe(self, channels: Mapping[str, Channel], block_size: float) -> None:
+        self.channels = channels
         self.makers = {name: ChunkMaker(c, block_size) for name, c in channels.items() if not isinstance(c, Scene)}
 
     def evict(self, eviction: Eviction) -> None:

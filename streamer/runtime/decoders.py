@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from streamer.core.messages import Decode, Decoded
-from streamer.errors import StreamerError
+from streamer.core.messages import UNREAD, Decode, Decoded
+from streamer.errors import InvalidInputError, StreamerError
 from streamer.formats import frames
-from streamer.model import checks, paths
+from streamer.model import channels, checks, paths
 from streamer.model.areas import Region
-from streamer.model.channels import Channel
+from streamer.model.channels import Channel, Scene
+from streamer.model.chunks import Chunk, Companions
+from streamer.model.keys import ChunkKey
 from streamer.runtime import generated, threads
 from streamer.runtime.asset_file import AssetFile
 from streamer.runtime.causes import Causes
@@ -50,7 +52,7 @@ class Decoders:
         }
         self.for_assets = dict(sorted(by_ending.items(), key=lambda item: -len(item[0])))  # ".tar.gz" before ".gz".
         self.generators: dict[str, Callable[..., Any]] = dict(settings.generators or {})
-        self.steps = {name: step for name, each in self.generators.items() if (step := generated.step_of(each))}
+        self._steps = {name: step for name, each in self.generators.items() if (step := generated.step_of(each))}
         """The parameter `step` of the generators that serve levels."""
         self._contents, self._post, self._ask, self._trace = contents, post, ask, trace
         self._workers = Workers()
@@ -83,7 +85,7 @@ class Decoders:
                     del self._queues[stream]
 
     def generate(self, channel: Channel, region: Region, step: int) -> object:
-        begun, generator, parameter = time.monotonic(), self.generators[channel.name], self.steps.get(channel.name)
+        begun, generator, parameter = time.monotonic(), self.generators[channel.name], self._steps.get(channel.name)
         if parameter is not None and (step > 1 or parameter.default is parameter.empty):
             generator = partial(generator, step=step)
         try:
@@ -94,6 +96,10 @@ class Decoders:
         finally:
             if self._trace is not None:
                 self._trace.add(f"generate {channel.name}", begun)
+
+    def check_levels(self, channel: Channel) -> None:
+        if channel.name in self.generators and channel.name not in self._steps and not isinstance(channel, Scene):
+            raise InvalidInputError(f'for levels of detail, the generator of "{channel.name}" needs a parameter step')
 
     def close(self) -> None:
         """Decoders that are running are abandoned, and what they return is dropped."""
@@ -107,10 +113,10 @@ class Decoders:
         job = None
         while (job := self._next(job)) is not None:
             begun = time.monotonic()
-            outcome = self._decode(job.ticket)
+            outcome = self._decode(job.ticket, companions := dict[str, int]())
             if isinstance(outcome, int) and outcome > job.allowed_bytes:
                 self.hand_back(partial(lambda stream, other: other.stream == stream, job.stream))
-            self._post(Decoded(job.ticket, outcome, time.monotonic() - begun))
+            self._post(Decoded(job.ticket, outcome, time.monotonic() - begun, companions))
 
     def _next(self, finished: Decode | None) -> Decode | None:
         """Streams take turns."""
@@ -126,14 +132,14 @@ class Decoders:
             self._threads -= 1
             return None
 
-    def _decode(self, ticket: int) -> int | StreamerError | None:
+    def _decode(self, ticket: int, companions: dict[str, int]) -> int | StreamerError | None:
         """Returns the bytes that the item now takes. No reference to the value is left on this thread."""
         if (read := self._contents.read.get(ticket)) is None:
             return None
         begun, busy_s = time.monotonic(), time.thread_time()
         try:
             with self._workers.at_hand():
-                decoded = [self._chunk(read) if isinstance(read, ChunkData) else self._asset(ticket, read)]
+                decoded = [self._chunk(read, companions) if isinstance(read, ChunkData) else self._asset(ticket, read)]
         except BaseException as cause:  # Even `sys.exit()`, which here would end only the streaming, and in silence.
             return self.causes.error(f"{_name_of(read)}: its decoder raised", cause)
         finally:
@@ -146,13 +152,30 @@ class Decoders:
                     self._contents.read[ticket] = replace(read, data=b"")
         return size_bytes
 
-    def _chunk(self, read: ChunkData) -> Value:
-        chunk = self._contents.makers[read.key.channel].make(read)
-        value = self.for_chunks[read.key.channel](chunk)
+    def _chunk(self, read: ChunkData, digests: dict[str, int]) -> Value:
+        companions = Companions(partial(self._companion, read.key, digests))
+        chunk = self._contents.makers[read.key.channel].make(read, companions)
+        try:
+            value = self.for_chunks[read.key.channel](chunk)
+        finally:
+            companions.read = None
         is_view = isinstance(value, np.ndarray) and np.may_share_memory(value, chunk.padded)
-        return Value(
-            value, chunk, read.size_bytes + (0 if is_view else _size_of(value, read.size_bytes)), read.digest, 0
-        )
+        size_bytes = read.size_bytes + (0 if is_view else _size_of(value, read.size_bytes))
+        return Value(value, chunk, size_bytes, read.digest, 0, digests)
+
+    def _companion(self, key: ChunkKey, digests: dict[str, int], name: str) -> Chunk | None:
+        own, other = (channels.find_stored(self._contents.channels, each) for each in (key.channel, name))
+        if own.chunk_blocks != other.chunk_blocks:
+            found = f'"{own.name}" has {own.chunk_blocks} and "{other.name}" has {other.chunk_blocks}'
+            raise InvalidInputError(f"chunk.read needs channels with the same chunk_blocks, but {found}")
+        if key.level:
+            self.check_levels(other)
+        is_first = other.name not in digests
+        digests.setdefault(other.name, UNREAD)
+        read: ChunkData | None = self._ask("companion", own.name, replace(key, channel=other.name))
+        if is_first:
+            digests[other.name] = 0 if read is None else read.digest
+        return None if read is None else self._contents.makers[other.name].make(read)
 
     def _asset(self, ticket: int, read: AssetData) -> Value:
         sizes, digests = [read.size_bytes], [read.digest]

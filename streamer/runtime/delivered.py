@@ -89,14 +89,16 @@ class Delivered:
             if type(event) is LoadFailed:
                 self.echoes[event.key, type(event.error)] = event
             elif type(event) is NodeLoaded:
-                node, needs = event.node, (self.tickets.get(each, 0) for each in (event.node.parent, event.asset_key))
+                node = event.node
+                parent, asset = (self.tickets.get(each, 0) for each in (node.parent, event.asset_key))
                 size_bytes = _NODE_BYTES + len(node._properties_json) + len(node._scripts_json)
-                held.append(Held(ticket, event.key, size_bytes, 0, msgspec.msgpack.encode(node), *needs))
+                held.append(Held(ticket, event.key, size_bytes, 0, msgspec.msgpack.encode(node), parent, asset))
             else:
                 read, decoded = self._contents.read[ticket], self._contents.values.get(ticket)
                 # The new core would not know which other files to watch for an asset, until it is decoded again.
                 digest = decoded.digest if decoded is not None and is_watched else read.digest
                 held.append(Held(ticket, event.key, max((decoded or read).size_bytes, 512), digest))
+                held[-1].companions = {} if decoded is None else decoded.companions
         return held
 
     def clear(self) -> None:

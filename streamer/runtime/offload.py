@@ -11,8 +11,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamer import processes
 from streamer.errors import InvalidInputError, StreamerError
+from streamer.model.chunks import Chunk, Companions
 from streamer.runtime.asset_file import AssetFile
 
 _workers: ContextVar["Workers | None"] = ContextVar("workers", default=None)
@@ -65,7 +68,8 @@ class Workers:
     def call(self, work: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         import cloudpickle
 
-        files = [each for each in arguments if isinstance(each, AssetFile)]
+        reads: list[Callable[[str], object]] = [each._read_file for each in arguments if isinstance(each, AssetFile)]
+        reads += [each.read for each in arguments if isinstance(each, Chunk)]
         while (worker := self._take()) is not None:
             is_new, kind = not worker.known, None
             try:
@@ -74,7 +78,7 @@ class Workers:
                 worker.send((id(work), function, list(map(_sendable, arguments)), keywords))
                 if (has_begun := worker.receive()) is not None:
                     while (message := worker.receive((None, None)))[0] == "read":
-                        worker.send(_attempt(files[0]._read_file, message[1]))
+                        worker.send(_attempt(reads[0], message[1]))
                     kind, result = message
             except BaseException:
                 self._give_back(worker)
@@ -130,9 +134,9 @@ class Workers:
         return worker.close()
 
 
-def _attempt(read: Callable[[str], bytes], path: str) -> bytes | StreamerError:
+def _attempt(read: Callable[[str], object], name: str) -> object:
     try:
-        return read(path)
+        return read(name)
     except StreamerError as error:
         return error
 
@@ -142,6 +146,12 @@ def _sendable(argument: Any) -> Any:
     return AssetFile(argument.path, argument.data, str.encode) if isinstance(argument, AssetFile) else argument
 
 
+def _connected(argument: Any, read: Callable[[str], Any]) -> Any:
+    if isinstance(argument, Chunk):
+        return replace(argument, _companions=Companions(read))
+    return AssetFile(argument.path, argument.data, read) if isinstance(argument, AssetFile) else argument
+
+
 def main() -> None:
     """The worker."""
     import cloudpickle
@@ -149,10 +159,11 @@ def main() -> None:
     game, reading = processes.parent(), threading.Lock()
     functions: dict[int, Any] = {}
 
-    def read_file(path: str) -> bytes:
+    def read(name: str) -> Any:
+        """A file beside an asset, or another channel's chunk."""
         with reading:
-            game.send(("read", path))
-            data: bytes | StreamerError = game.receive()
+            game.send(("read", name))
+            data = game.receive()
         if isinstance(data, StreamerError):
             raise data
         return data
@@ -164,7 +175,7 @@ def main() -> None:
             functions[number] = functions.get(number, function)
             if isinstance(functions[number], bytes):
                 functions[number] = pickle.loads(functions[number])
-            arguments = [AssetFile(a.path, a.data, read_file) if isinstance(a, AssetFile) else a for a in arguments]
+            arguments = [_connected(each, read) for each in arguments]
             # Arrays travel beside the pickle, so that the game reads them in place and without the GIL.
             buffers: list[pickle.PickleBuffer] = []
             result = cloudpickle.dumps(functions[number](*arguments, **keywords), 5, buffers.append)

@@ -138,9 +138,8 @@ class Session:
     def is_generated(self, channel: str) -> bool:
         return channel in self._order.generated
 
-    def lacks_levels(self, channel: str) -> bool:
-        has_levels = channel in self._decoders.steps or isinstance(self.manifest.channels[channel], channels.Scene)
-        return self.is_generated(channel) and not has_levels
+    def check_levels(self, channel: str) -> None:
+        self._decoders.check_levels(self.manifest.channels[channel])
 
     def is_changing(self) -> bool:
         """Whether the events of some change are still to come."""

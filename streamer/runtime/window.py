@@ -248,10 +248,8 @@ def _checked_detail(session: Session, detail: float | None, channels: tuple[str,
         return None
     if isinstance(detail, bool) or not checks.number(detail, "detail", 0) > 0:
         raise InvalidInputError(f"detail must be a distance above 0, in metres, or None; not {detail!r}")
-    for name in filter(session.lacks_levels, channels):
-        raise InvalidInputError(
-            f'a window with detail needs levels of "{name}", so its generator must take a parameter named step'
-        )
+    for name in channels:
+        session.check_levels(name)
     return float(detail)
 
 
