@@ -16,6 +16,7 @@ NAMES = [
     "players",
     "saves",
     "web",
+    "levels",
     "packs",
     "building",
     "editing",

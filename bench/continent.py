@@ -20,7 +20,7 @@ from bench.measuring import Row, duration, peak_bytes_of
 from tests import servers
 
 COLUMNS, ROWS = 36, 20
-SPEED, LENGTH_M, RADIUS_M, LATENCY_S = 2500, 1_000_000, 30_000, 0.04
+SPEED, LENGTH_M, RADIUS_M, DETAIL_M, HEIGHT_M, LATENCY_S = 2500, 1_000_000, 200_000, 4000, 1000, 0.04
 MEMORY_BYTES = 16 * 2**20
 EUROPE_SAMPLES = 10.2e12 / 30**2
 
@@ -69,14 +69,14 @@ def _flight(url: str, cache: Path) -> Iterator[Row]:
     seconds, grounded, memory = LENGTH_M / SPEED, [], []
     alone = game.USUAL.play(lambda *_: None, 10)
     with streamer.open(url, cache=cache, memory_limit_bytes=MEMORY_BYTES) as world:
-        view = world.add_window(streamer.Circle(*_at(0), RADIUS_M))
+        view = world.add_window(streamer.Circle(*_at(0), RADIUS_M), detail=DETAIL_M)
         assert not any(isinstance(event, streamer.LoadFailed) for event in world.poll_until_settled())
         frames, started = [], time.perf_counter()
 
         def step(*_: float) -> None:
-            view.move_to(*(place := _at(min((time.perf_counter() - started) / seconds, 1))))
+            view.move_to(*(place := _at(min((time.perf_counter() - started) / seconds, 1))), HEIGHT_M)
             assert not any(isinstance(event, streamer.LoadFailed) for event in world.poll())
-            grounded.append(world.sample("height", *place) > 0)
+            grounded.append(world.sample("height", *place, max_level=0) > 0)
 
         for _ in range(10):
             frames += game.USUAL.play(step, seconds / 10)
@@ -87,7 +87,7 @@ def _flight(url: str, cache: Path) -> Iterator[Row]:
     ours, beside = (100 * sum(each > game.FRAME_S for each in times) / len(times) for times in (frames, alone))
     yield Row("Crossing it, late frames, points more", f"{ours:.1f}%", f"no streaming: {beside:.1f}%", ours - beside, 1)
     missing = 100 * grounded.count(False) / len(grounded)
-    yield Row("Crossing it, frames with no ground, %", f"{missing:.1f}%", "", missing, 1)
+    yield Row("Crossing it, frames with no ground of level 0, %", f"{missing:.1f}%", "", missing, 1)
     ours = f"{memory[-1] / 1e6:.0f} MB (peak {max(memory) / 1e6:.0f} MB)"
     beside = f"after a tenth: {memory[0] / 1e6:.0f} MB"
     yield Row("Crossing it, memory at the end", ours, beside, memory[-1] / memory[0], 1.15)

@@ -15,10 +15,11 @@ from functools import partial
 from pathlib import Path
 
 import streamer
-from bench import city, game, loaders
+from bench import city, game, levels, loaders
 from bench.measuring import SHARED, Row, duration
 
 ROUNDS, BUDGET_S = 3, 0.002
+_HORIZON = "a 50 km horizon"
 _FLOOR = SHARED / "design/floor.py"
 
 Way = Callable[[], AbstractContextManager[game.Step]]
@@ -36,7 +37,8 @@ def run(scratch: Path) -> Iterator[Row]:
             "a thread pool": partial(loaders.by_hand, scratch / "city.db", pooled=True),
         }
         for loop in game.LOOPS:
-            ways = yardsticks | {"from disk": partial(_streaming, pack)} | (extras if loop is game.USUAL else {})
+            ways = yardsticks | {"from disk": partial(_streaming, pack), _HORIZON: partial(_horizon, pack)}
+            ways |= extras if loop is game.USUAL else {}
             yield from _frames(loop, ways)
     yield from _cost_of_an_event(pack)
     yield from _teleports(pack)
@@ -59,7 +61,7 @@ def _frames(loop: game.Loop, ways: dict[str, Way]) -> Iterator[Row]:
     late = {name: 100 * sum(each > loop.frame_s for each in times) / len(times) for name, times in frames.items()}
     least = "floor" if "floor" in ways else "none"
     for name in [name for name in ways if name not in ("none", "floor")]:
-        has_target, label = name in ("from disk", "over HTTP"), f"{loop.name}, {name}"
+        has_target, label = name in ("from disk", "over HTTP", _HORIZON), f"{loop.name}, {name}"
         beside = f"no streaming: {duration(statistics.median(frames['none']))}"
         yield Row(
             f"Median frame, {label}",
@@ -77,7 +79,7 @@ def _frames(loop: game.Loop, ways: dict[str, Way]) -> Iterator[Row]:
             1 if has_target else None,
         )
         missing = 100 * grounded[name].count(False) / len(grounded[name])
-        allowed = {"from disk": 5, "over HTTP": 25}.get(name)
+        allowed = {"from disk": 5, _HORIZON: 5, "over HTTP": 25}.get(name)
         yield Row(f"Frames with no ground, {label}, %", f"{missing:.1f}%", "", missing, allowed)
 
 
@@ -205,6 +207,21 @@ def _streaming(source: Path | str, **settings: str) -> Iterator[game.Step]:
 
     with tempfile.TemporaryDirectory() as cache, streamer.open(source, cache=cache, **settings) as world:
         view = world.add_window(streamer.Circle(*game.position(0), game.RADIUS))
+        yield step
+
+
+@contextmanager
+def _horizon(pack: Path) -> Iterator[game.Step]:
+    """The same city, in generated hills. Ground counts only at level 0."""
+    shown = {}
+
+    def step(x: float, z: float) -> bool:
+        view.move_to(x, z)
+        _receive(world.poll(BUDGET_S * 1000), shown)
+        return _underfoot(x, z) in shown
+
+    with streamer.open(pack, generators={"height": streamer.offload(levels.hills)}) as world:
+        view = world.add_window(streamer.Circle(*game.position(0), levels.HORIZON_M), detail=levels.DETAIL_M)
         yield step
 
 
