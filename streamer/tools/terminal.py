@@ -46,7 +46,10 @@ def size(size_bytes: float) -> str:
 @contextmanager
 def progress(what: str) -> Iterator[Callable[..., None]]:
     """A bar on a terminal, and nothing elsewhere. Call the result with the share done and, if you like, a note."""
+    if not sys.stderr.isatty():
+        yield lambda share, note="": None
+        return
     columns = TextColumn(what), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=1)
         yield lambda share, note="": bar.update(task, completed=share, description=printable(note))

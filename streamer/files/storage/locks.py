@@ -11,10 +11,10 @@ from streamer.errors import LockedError, os_errors
 def exclusive(location: Path, refusal: str) -> Iterator[None]:
     import filelock  # It brings asyncio and sqlite3 with it, which a game that only reads should not pay for.
 
-    lock = filelock.FileLock(location, blocking=False, thread_local=False)
+    lock = filelock.FileLock(location, thread_local=False)
     with os_errors(location):
         try:
-            lock.acquire()
+            lock.acquire(blocking=False)
         except filelock.Timeout:
             raise LockedError(refusal) from None
     try:
