@@ -86,7 +86,7 @@ def test_a_stalled_client_holds_up_nobody_costs_nothing_more_and_catches_up(land
             connection, sleeper = await game.join()
             (transport,) = game.transports
             connection.sendall(framed({"east": 1}))
-            await game.until(lambda: transport.get_write_buffer_size() > transport.get_write_buffer_limits()[1])
+            await game.until(lambda: transport.get_protocol()._paused)  # Its buffer may since have shrunk a little.
             backlog_bytes, stalled_at = transport.get_write_buffer_size(), sleeper.position[0]
             await game.until(lambda: sleeper.position[0] > stalled_at + 8 * SIGHT_M)
             connection.sendall(framed({"east": -1}))
