@@ -16,6 +16,7 @@ from streamer.errors import (
 )
 from streamer.files.packs.pack import Pack
 from streamer.files.vfs.mounts import VFS, Mount
+from streamer.frozen import freeze_support
 from streamer.maps.build import build
 from streamer.maps.editor import Editor, create, edit
 from streamer.maps.map import Map, open_map
@@ -92,6 +93,7 @@ __all__ = [
     "build",
     "create",
     "edit",
+    "freeze_support",
     "offload",
     "open",
     "open_async",
