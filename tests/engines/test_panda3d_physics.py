@@ -124,6 +124,48 @@ def test_a_sleeping_ball_follows_the_ground_when_it_is_dug_or_raised(play, tmp_p
     assert ball.get_z() == pytest.approx(height + 0.5, abs=0.03)
 
 
+@pytest.mark.parametrize("height", [0.2, 0.5, 0.9, 1.5])
+def test_a_capsule_is_never_left_stuck_in_ground_that_rose_around_it(play, tmp_path, height):
+    field, body = Playground(play, tmp_path, ground=flat), bullet.BulletRigidBodyNode("ball")
+    body.add_shape(bullet.BulletCapsuleShape(0.4, 1, bullet.Z_up))
+    body.mass, body.angular_factor = 80, (0, 0, 0)
+    walker = field.add(body, 0, 0.9, 0)
+    field.step(2)
+    field.world.changes.write_samples("height", -6, -6, np.full((12, 12), height))
+    field.step(60)
+    assert tuple(walker.get_pos()) == pytest.approx((0, 0, height + 0.9), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "scale", "rests_at"),
+    [
+        (bullet.BulletCapsuleShape(0.4, 1, bullet.X_up), 1, 0.4),
+        (bullet.BulletBoxShape((2, 1, 0.25)), 1, 0.25),
+        (bullet.BulletSphereShape(1), 0.3, 0.3),
+        (bullet.BulletConeShape(1, 1, bullet.Z_up), 1, 0.5),
+    ],
+)
+def test_bodies_of_other_shapes_come_up_and_lie_still(play, tmp_path, shape, scale, rests_at):
+    field, body = Playground(play, tmp_path, ground=flat), bullet.BulletRigidBodyNode("ball")
+    body.add_shape(shape)
+    body.mass, body.angular_factor = 1, (0, 0, 0)
+    body.set_transform(core.TransformState.make_scale(scale))
+    path = field.add(body, 0.3, -5, 0.1)
+    field.step(60)
+    assert path.get_z() == pytest.approx(rests_at, abs=0.06) and body.linear_velocity.length() < 0.1
+
+
+def test_a_fast_ball_still_bounces(play, tmp_path):
+    field = Playground(play, tmp_path, ground=flat)
+    ball = field.ball(0.3, 2, 0.1)
+    field.step()
+    for body in field.physics.rigid_bodies:
+        body.restitution = 0.9
+    ball.node().linear_velocity = (0, 0, -60)
+    field.step(5)
+    assert ball.node().linear_velocity.z > 40
+
+
 @pytest.mark.parametrize("is_character", [False, True])
 def test_a_teleported_body_waits_for_its_ground_and_lands_on_top(play, tmp_path, is_character):
     gate = threading.Event()

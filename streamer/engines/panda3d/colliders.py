@@ -83,7 +83,7 @@ class Colliders:
     def follow(self, body: core.NodePath, radius: float = 8, *, keep_above: bool = True) -> None:
         """Keep the world loaded and solid within `radius` of a rigid body or a character controller.
 
-        It is held still while its ground is not loaded. With `keep_above`, it is put on top whenever it is under it.
+        It is held still while its ground is not loaded. With `keep_above`, it is put on top whenever it sinks in.
         """
         kinds = bullet.BulletRigidBodyNode, bullet.BulletCharacterControllerNode
         if not (isinstance(body, core.NodePath) and body and isinstance(body.node(), kinds)):
@@ -242,16 +242,16 @@ class Colliders:
                 body.wake()
 
     def _guard(self, body: Body) -> None:
-        parent, (x, _, z) = self._stage.parent, self._stage.to_world(body.path)
-        middle, radius = body.middle(parent)
-        east, height, north = self._stage.to_world(middle)
+        stage = self._stage
+        x, _, z = stage.to_world(body.path)
+        east, height, north = stage.to_world(body.middle(stage.parent))
         ground = self._world.sample(self._channel, east, north, max_level=0) if self._channel else math.nan
         if body.has_outrun_its_ground(x, z) or (math.isnan(ground) and body.lacks_ground()):
             body.hold()
             return
         body.release()
-        if body.keep_above and height < ground < math.inf:
-            body.lift(parent, ground + radius - height)
+        if body.keep_above and math.isfinite(ground):
+            body.rest_on(stage.parent, height - ground)
 
 
 def _tile_squares(chunk_side: int, spacing: float) -> int:
