@@ -25,6 +25,7 @@ NAMES = [
     "geo",
     "continent",
     "panda",
+    "physics",
 ]
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
