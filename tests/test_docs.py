@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/maps.md", "docs/shipping.md", "docs/changing.md", "docs/servers.md"]
+    "page", ["README.md", "docs/levels.md", "docs/maps.md", "docs/shipping.md", "docs/changing.md", "docs/servers.md"]
 )
 def test_whole_programs_run(page, town_pack, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -193,7 +193,9 @@ class Client:
         while self.due:
             if not self.order:
                 self.order = self._sorted()
-                self._overlapping = _overlapping(self.due, self._world.top_level)
+                if top_level := self._world.top_level:
+                    differing = {key for key in self.due if (key in self.shown) != (key in self._world.events)}
+                    self._overlapping = _overlapping(differing, top_level)
             key = self.order[-1]
             if key in self.due and (step := self._swap(self._overlapping.get(key, [])) or self._step(key)):
                 return step
@@ -306,9 +308,9 @@ class Client:
             self.due[key] = None  # If the node that it came for does not, it must go again.
 
 
-def _overlapping(keys: dict[Any, None], top_level: int) -> dict[ChunkKey, list[ChunkKey]]:
+def _overlapping(keys: set[Any], top_level: int) -> dict[ChunkKey, list[ChunkKey]]:
     groups: dict[ChunkKey, list[ChunkKey]] = {}
-    for key in sorted(key for key in keys if type(key) is ChunkKey) if top_level else ():
+    for key in sorted(key for key in keys if type(key) is ChunkKey):
         for up in range(top_level - key.level, 0, -1):
             if (top := ChunkKey(key.channel, key.cx >> up, key.cz >> up, key.level + up)) in keys:
                 groups[key] = groups.setdefault(top, [top])

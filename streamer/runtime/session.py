@@ -46,7 +46,7 @@ class Session:
     ) -> None:
         self.opened: Future[Opened] = Future()
         self.is_closed = False
-        self.summary = Summary()
+        self.summary = Summary(is_settled=True)
         self.seen = 0
         """The serial of the last command that the core has answered."""
         self.listeners: set[Callable[[], object]] = set()

@@ -183,3 +183,7 @@ def test_ctrl_c_while_opening_leaves_nothing_behind(town_pack, tmp_path):
         Game(town_pack, save=tmp_path, wrap_reader=interrupt).world.close()
     assert not streamer_threads()
     streamer.open(town_pack, save=tmp_path, worker="thread").close()
+
+
+def test_a_world_with_no_window_is_settled(play, town_pack):
+    assert play(town_pack).settle() == []
