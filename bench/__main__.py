@@ -15,6 +15,7 @@ NAMES = [
     "scale",
     "players",
     "saves",
+    "soak",
     "web",
     "levels",
     "packs",

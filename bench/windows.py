@@ -64,8 +64,8 @@ def cold(scratch: Path, heights: np.ndarray) -> Iterator[Row]:
     loaded: dict[tuple[int, int], np.ndarray] = {}
     looped: dict[tuple[int, int], np.ndarray] = {}
 
-    def ours() -> None:
-        with streamer.open(scratch / "world.pak", worker="thread") as world:
+    def ours(worker: str = "thread") -> None:
+        with streamer.open(scratch / "world.pak", worker=worker) as world:
             world.add_window(streamer.Circle(CENTRE, CENTRE, RADIUS))
             chunks.update((event.key, event.chunk) for event in world.poll_until_settled())
 
@@ -97,9 +97,12 @@ def cold(scratch: Path, heights: np.ndarray) -> Iterator[Row]:
     peers.sqlite_zstd(scratch, heights, 32)
     fast, loop = race({"ours": ours, "loop": by_hand}, 201).values()
     assert all(np.array_equal(chunks[streamer.ChunkKey("height", *cell)].data, data) for cell, data in looped.items())
-    yield Row("Cold 500 m window", duration(fast), f"a blocking SQLite loop: {duration(loop)}", fast / loop, 2)
+    beside = f"a blocking SQLite loop: {duration(loop)}"
+    yield Row('Cold 500 m window, `worker="thread"`', duration(fast), beside, fast / loop, 2)
+    auto = race({"": lambda: ours("auto")}, 9)[""]
+    yield Row('The same, `worker="auto"`, which starts a child', duration(auto), beside, auto / loop)
     slow = race({"baseline": lambda: trio.run(per_block)}, 1)["baseline"]
     for (bx, bz), block in loaded.items():
         assert np.array_equal(chunks[streamer.ChunkKey("height", bx // 8, bz // 8)].block(bx, bz), block)
     beside = f"a task and a thread hop for each of {len(blocks):,} blocks: {duration(slow)}"
-    yield Row("Cold 500 m window, times faster", duration(fast), beside, slow / fast, at_least=20)
+    yield Row("The same on a thread, times faster", duration(fast), beside, slow / fast, at_least=20)

@@ -17,8 +17,8 @@ One chunk, from window to event:
 If the world changes, `invalidation` sends the item through the same steps again. The outbox then finds that the game
 holds another ticket, and `swaps` offers the one for the other.
 
-A window with `detail` claims a `quadtree` in step 2, and nodes by their `ranges`. All lanes' trees make one `forest`, and
-in step 6 `cuts` offers its chunks as splits and merges.
+A window with `detail` claims a `quadtree` in step 2, and nodes by their `ranges`. All lanes' trees make one `forest`,
+and in step 6 `cuts` offers its chunks as splits and merges.
 
 `planner` takes these steps in turn. All of it is pure: no I/O, no threads, and time is an argument. `driver` gives it
 trio, and `child` a process.
