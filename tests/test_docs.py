@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = "streaming", "levels", "maps", "shipping", "changing", "servers"
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/levels.md", "docs/maps.md", "docs/shipping.md", "docs/changing.md", "docs/servers.md"]
-)
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_whole_programs_run(page, town_pack, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     programs = re.findall(r"```python\n(import .*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
