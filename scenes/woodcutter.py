@@ -81,9 +81,7 @@ class Game(ShowBase):
             streamer.create(folder / "world", CHANNELS, block_size=BLOCK_M).close()
         (shaders := panda3d.Shaders(self.win)).follow(detail)
         decoders = {"height": panda3d.terrain_decoder(colours, shaders=shaders)}
-        decoders["trees"] = panda3d.forest_decoder(
-            [pine()], shaders=shaders, fields=lambda chunk: {"y": height_at(chunk.data["x"], chunk.data["z"])}
-        )
+        decoders["trees"] = panda3d.forest_decoder([pine()], shaders=shaders, ground="height")
         generators = {"height": ground, "trees": forest}
         self.world = streamer.open(
             folder / "world", save=folder / "save", generators=generators, chunk_decoders=decoders
