@@ -1,6 +1,7 @@
 """The code that the manual shows runs."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -16,3 +17,9 @@ def test_whole_programs_run(page, town_pack, tmp_path, monkeypatch):
     assert programs
     for program in programs:
         exec(program.replace('"demo-world"', repr(str(town_pack))), {})
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+    is_current = script["PAGE"].read_text("utf-8") == script["page"]()
+    assert is_current, "run: python docs/make_reference.py"
