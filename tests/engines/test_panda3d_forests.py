@@ -21,7 +21,7 @@ def kinds():
 def plant(studio, folder, decoder, records=GROVE, **settings):
     with streamer.create(folder / "w", [streamer.Records("trees", records.dtype)]) as editor:
         editor.add_records("trees", records["x"], records["z"], records)
-    return studio.open(folder / "w", chunk_decoders={"trees": decoder}, **settings)
+    return studio.open(folder / "w", chunk_decoders={"trees": decoder}, worker="thread", **settings)
 
 
 def light(studio, fog):
@@ -121,3 +121,20 @@ def test_a_felled_tree_leaves_the_picture(studio, kinds, tmp_path):
     studio.settle()
     changed = np.argwhere((studio.from_above(0, 0, 64) != before).any(axis=-1))
     assert changed.mean(axis=0) == pytest.approx((64 + 10, 64 - 40), abs=1)
+
+
+def test_trees_that_the_next_level_lacks_have_shrunk_away_before_the_swap(card, kinds, tmp_path):
+    records = np.zeros(60, TREE)
+    records["x"], records["z"] = np.random.default_rng(0).uniform(0, 64, (2, 60))
+    records["scale"], shaders = 1, Shaders(card.buffer)
+    plant(card, tmp_path, forest_decoder(kinds, shaders=shaders), records)
+    whole = card.from_above(32, 32, 70)
+    shaders.follow(128, height=130)
+    before = card.from_above(32, 32, 70)
+    card.view.close()
+    card.settle()
+    card.world.add_window(streamer.Circle(32, 32, 20), detail=128).move_to(32, 32, height=170)
+    card.settle()
+    assert [key.level for key in card.stage.shown] == [1]
+    assert np.array_equal(card.from_above(32, 32, 70), before)
+    assert 0.1 < (~is_colour(before, BACKGROUND)).sum() / (~is_colour(whole, BACKGROUND)).sum() < 0.5

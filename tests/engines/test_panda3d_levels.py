@@ -1,12 +1,20 @@
 """Terrain at many levels, against a magenta sky."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from panda3d import core
 
 import streamer
 from streamer.engines.panda3d import Shaders, split_depth, terrain_decoder
+from streamer.tools.island import landscape, models
 from tests.engines.studio import BACKGROUND, is_colour
+from tests.engines.test_lamplighter import LOOK, OFFSCREEN
+from tests.worlds import write_files
 
 SIDE = 8
 
@@ -83,12 +91,12 @@ def test_tiles_of_any_levels_agree_on_height_light_and_colour_along_their_edges(
     assert len({cell[0] for cell in tree.shown}) > 4
 
 
-def look(studio, x, z, height, heading, pitch=-25):
+def look(studio, x, z, y, heading, pitch=0, far_m=100_000):
     lens = core.PerspectiveLens()
     lens.set_fov(90, 90)
-    lens.set_near_far(0.5, 100_000)
+    lens.set_near_far(0.1, far_m)
     studio.camera.node().set_lens(lens)
-    studio.camera.set_pos_hpr((x, z, crags(x, z) + height), (heading, pitch, 0))
+    studio.camera.set_pos_hpr((x, z, y), (heading, pitch, 0))
     return studio.picture()
 
 
@@ -105,9 +113,21 @@ def test_no_sky_shows_between_tiles_of_any_levels(card, border):
     tree = Quadtree(card.stage, terrain_decoder(by_height, shaders=shaders), border, 8)
     tree.shuffle(np.random.default_rng(border), 120)
     for heading in range(0, 360, 45):
-        picture = look(card, 3, 5, 260, heading, 0)
+        picture = look(card, 3, 5, 400, heading)
         assert sky_below_the_skyline(picture) == 0 and not is_colour(picture[0], BACKGROUND).any()
-    assert not is_colour(look(card, 3, 5, 260, 0, -90), BACKGROUND).any()
+    assert not is_colour(look(card, 3, 5, 400, 0, -90), BACKGROUND).any()
+
+
+def test_no_sky_shows_where_fine_ground_lies_behind_far_coarser_ground_that_is_blending(card):
+    shaders, rng = Shaders(card.buffer), np.random.default_rng(3)
+    shaders.follow(4 * SIDE, 20)
+    Quadtree(card.stage, terrain_decoder(by_height, shaders=shaders), 0, 8).shuffle(rng, 60)
+    card.camera.node().set_lens(lens := core.PerspectiveLens())
+    lens.set_fov(25, 25)
+    for reach in (400, 1800) * 15:
+        card.camera.set_pos(*rng.uniform(-reach, reach, 2), 400)
+        card.camera.look_at(0, 0, 0)
+        assert sky_below_the_skyline(card.picture()) == 0
 
 
 @pytest.mark.parametrize(("border", "share"), [(1, 0.5), (2, 0.15), (3, 0.01)])
@@ -136,6 +156,45 @@ def test_with_shaders_a_split_at_its_distance_hardly_changes_the_picture(card, b
     assert popping > 1000 and pixels_changed_by_a_split() < popping * share
 
 
+@pytest.mark.parametrize(("border", "is_shaded"), [(0, False), (1, True), (2, True)])
+def test_no_sky_shows_below_the_skyline_in_flight_or_just_after_a_teleport(card, tmp_path, border, is_shaded):
+    def generate(region, step=1):
+        x, z = region.sx + step * np.arange(region.width), region.sz + step * np.arange(region.depth)
+        return crags(x, z[:, None])
+
+    channel, shaders = streamer.Raster("height", "f4", border=border, chunk_blocks=2), Shaders(card.buffer)
+    streamer.create(tmp_path / "w", [channel]).close()
+    decoders = {"height": terrain_decoder(by_height, shaders=shaders if is_shaded else None)}
+    with streamer.open(
+        tmp_path / "w", chunk_decoders=decoders, generators={"height": generate}, worker="thread"
+    ) as world:
+        view = world.add_window(streamer.Circle(0, 0, 3000), detail=32)
+        shaders.follow(view.detail, 20)
+        look(card, 0, 0, 0, 0)
+        split_depth(card.camera)
+        for x in (0, 9, 18, 27, 36, 900, 909, 918, -2500, -2491):
+            view.move_to(x, 3, height=20)
+            for _ in range(10):  # So that the ground is caught at every stage of getting finer.
+                for event in world.poll(budget_ms=1):
+                    card.stage.handle(event)
+            while not view.covered:
+                for event in world.poll():
+                    card.stage.handle(event)
+            picture = look(card, x, 3, 390, x * 7, far_m=2000)
+            assert sky_below_the_skyline(picture) == 0 and not is_colour(picture[0], BACKGROUND).any()
+
+
+def test_a_coarse_chunk_draws_an_island_that_fills_none_of_its_cells(studio, tmp_path):
+    with streamer.create(tmp_path / "w", [streamer.Raster("height", "f4", border=2, fill=-500)]) as editor:
+        editor.write_samples("height", 5200, 20, np.full((100, 100), 3))
+    with streamer.open(tmp_path / "w", chunk_decoders={"height": terrain_decoder()}, worker="thread") as world:
+        world.add_window(streamer.Circle(0, 0, 9000), detail=128)
+        for event in world.poll_until_settled(30):
+            studio.stage.handle(event)
+    low, high = studio.scene.get_tight_bounds()
+    assert event.key.level == 5 and (low.x, high.x, high.z) == (5216, 5280, 3) and low.z > -100
+
+
 def test_split_depth_tells_near_things_apart_and_far_things_too(card):
     """Each pair is a green card just in front of a red one. The lens changes after the call."""
     card.camera.node().set_lens(lens := core.PerspectiveLens())
@@ -157,3 +216,16 @@ def test_split_depth_tells_near_things_apart_and_far_things_too(card):
     lens.set_near_far(1, 10)
     split_depth(card.camera)
     assert green_share() == 1 and (lens.near, lens.far) == pytest.approx((0.1, 100_000))
+
+
+def test_the_manuals_horizon_runs(tmp_path):
+    channels = [streamer.Raster("height", "f4", samples=1, border=2), streamer.Records("plants", landscape.PLANT)]
+    with streamer.create(tmp_path / "demo-world", channels, block_size=64) as editor:
+        editor.write_samples("height", -32, -32, np.ones((64, 64)))
+        editor.add_records("plants", [0], [300], np.array([(0, 1, 300, 1, 1)], landscape.PLANT))
+    write_files(tmp_path / "demo-world", {f"models/{name}.glb": data for name, data in models.catalogue().items()})
+    page = (Path(__file__).parents[2] / "docs/panda3d.md").read_text("utf-8")
+    (program,) = re.findall(r"```python\n(from direct.*?)```", page, re.DOTALL)
+    command = [sys.executable, "-c", OFFSCREEN + LOOK + program]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=80)
+    assert done.stdout.endswith("played\n"), done.stderr

@@ -7,7 +7,8 @@ from panda3d import core
 from streamer.errors import InvalidInputError
 
 _FAR_LENS, _NEAR_LENS = 1, 2
-_ROUNDING = 3e-7
+# A vertex some kilometres off is rounded by about this much, which moves the far plane by that share of the near.
+_ROUNDING_M, _MOST_OVERLAP = 0.0015, 0.1
 
 
 def split_depth(camera: core.NodePath) -> None:
@@ -33,7 +34,7 @@ def split_depth(camera: core.NodePath) -> None:
 
 class _Follower:
     def __init__(self) -> None:
-        self._seen: tuple[int, int] | None = None
+        self._seen: tuple[core.Lens, int] | None = None  # Held, so that no new lens can take its address.
 
     def cull(self, data: core.DisplayRegionCullCallbackData) -> None:
         scene = data.get_scene_setup()
@@ -43,13 +44,13 @@ class _Follower:
 
     def follow(self, camera: core.Camera) -> None:
         lens = camera.get_lens()
-        if self._seen == (now := (lens.this, lens.get_last_change().seq)):
+        if self._seen and (self._seen[0].this, self._seen[1]) == (lens.this, lens.get_last_change().seq):
             return
-        self._seen = now
+        self._seen = lens, lens.get_last_change().seq
         if not 0 < lens.near < lens.far < math.inf:
             raise InvalidInputError(f"split_depth needs a finite range above 0, not {lens.near:g} to {lens.far:g}")
         middle = math.sqrt(lens.near * lens.far)
-        overlap = 1 + _ROUNDING * middle / lens.near  # Or the far plane's rounding would leave a gap.
+        overlap = 1 + min(_ROUNDING_M / lens.near, _MOST_OVERLAP)  # Or a line of sky would show between them.
         for index, ends in ((_FAR_LENS, (middle, lens.far)), (_NEAR_LENS, (lens.near, middle * overlap))):
             (part := lens.make_copy()).set_near_far(*ends)
             camera.set_lens(index, part)

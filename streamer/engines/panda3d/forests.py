@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,7 +74,7 @@ class _Planter:
 
     def _instances(self, chunk: Chunk, columns: Mapping[str, Any], anchor: tuple[int, int]) -> Array:
         x, z, y, scale, heading = _numbers(chunk, columns)
-        own, parents = _heights(cast(Any, chunk).read(self._ground), x, z) if self._ground else (0, 0)
+        own, parents = _heights(chunk.read(self._ground), x, z) if self._ground else (0, 0)
         instances = np.empty(len(x), INSTANCE)
         sides = np.where(_ranks(chunk, columns) > chunk.key.level, chunk.size, -chunk.size) if self._shaders else 0
         turn = np.radians(heading)

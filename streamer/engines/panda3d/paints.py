@@ -6,7 +6,7 @@ have more samples than the terrain or fewer. With a border of 1 or more, no seam
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,7 +51,7 @@ class Paint:
 
     def _read(self, chunk: Chunk) -> tuple[Array | None, Mask | bool]:
         """[z, x, band] with the far edges, and which of them are ground."""
-        if (other := cast(Any, chunk).read(self._channel)) is None:
+        if (other := chunk.read(self._channel)) is None:
             return None, False
         if other.data.ndim < 2:
             raise InvalidInputError(f'paint needs a raster, which "{self._channel}" is not')
@@ -152,7 +152,7 @@ def _rgb(given: ArrayLike, what: str) -> Array:
 def _mean(layer: core.Texture | ArrayLike, what: str) -> Array:
     if not isinstance(layer, core.Texture):
         return _rgb(layer, what)
-    if not (layer.might_have_ram_image() and cast(core.Texture, layer).store(image := core.PNMImage())):
+    if not (layer.might_have_ram_image() and layer.store(image := core.PNMImage())):
         raise InvalidInputError(f"the texture of {what} has no image")
     return np.array(image.get_average_xel(), np.float32) * 255
 

@@ -15,7 +15,7 @@ class Tile(meshes.Built):
     """Any thread may make one. From then on it is the game thread's.
 
     Where levels meet, one side has vertices in the middle of the other's edges, and rounding opens pinholes there. So
-    a tile of a coarse level, or beside one, has a *skirt*: a wall one sample deep that hangs from its rim.
+    a tile of a coarse level, or beside one, has a *skirt*: a short wall that hangs from its rim.
     """
 
     def __init__(
@@ -78,5 +78,7 @@ class Tile(meshes.Built):
         if not (has_skirt and self._skirt_m):
             return self._patch.show(path, self._layout, vertices)
         feet = vertices[self._patch.grid.rim.ravel()]
-        feet[:, self._layout.heights] -= self._skirt_m
+        heights = feet[:, self._layout.heights]
+        # Along a coarser edge, our vertices do not blend quite in step with its two ends.
+        feet[:, self._layout.heights] = heights - (self._skirt_m + np.abs(heights[:, 0] - heights[:, -1]).max())
         return self._patch.skirted.show(path, self._layout, np.concatenate([vertices, feet]))
