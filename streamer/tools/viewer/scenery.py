@@ -1,7 +1,6 @@
 """How the 3-D viewer dresses a world: the colours of its ground, its water and trees, the light and the sky."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,43 +10,62 @@ from panda3d import core
 import streamer
 from streamer.engines import panda3d
 from streamer.engines.panda3d import meshes
+from streamer.engines.panda3d.paints import Paint
 from streamer.engines.panda3d.terrain import Colours
 from streamer.model.grid import Array
 from streamer.tools.island import landscape, models
-from streamer.tools.viewer.imagery import Drape
+from streamer.tools.viewer import imagery
+from streamer.tools.viewer.outlook import Outlook
 from streamer.tools.viewer.survey import Site
 
-HAZE = (0.78, 0.87, 0.95)
-_ZENITH, _SEA, _ROCK, _MARKER = (0.25, 0.5, 0.88), (0.1, 0.46, 0.66, 0.62), (0.53, 0.49, 0.45), (0.95, 0.5, 0.15)
-_LAND = {0: (0.5, 0.65, 0.33), 0.2: (0.36, 0.56, 0.25), 0.5: (0.42, 0.52, 0.28), 0.66: (0.56, 0.52, 0.42)}
-_PEAKS = {0.76: (0.62, 0.6, 0.58), 0.84: (0.96, 0.97, 1)}
-_SHORE = {-0.12: (0.02, 0.16, 0.36), -0.03: (0.3, 0.72, 0.7), 0: (0.88, 0.84, 0.64), 0.012: (0.9, 0.83, 0.6)}
-_SNOWY_RELIEF_M = 100
+HAZE = (0.72, 0.82, 0.94)
+_ZENITH, _SEA, _ROCK, _MARKER = (0.16, 0.4, 0.82), (0.08, 0.44, 0.62, 0.62), (0.46, 0.42, 0.4), (0.95, 0.5, 0.15)
+_WOODS = (0.19, 0.37, 0.19)
+_LAND = {0: (0.5, 0.66, 0.3), 0.14: (0.38, 0.57, 0.25), 0.32: (0.42, 0.53, 0.28), 0.43: (0.53, 0.51, 0.4)}
+_PEAKS = {0.5: (0.56, 0.54, 0.52), 0.53: (0.97, 0.98, 1)}
+_SHORE_M = {-22: (0.02, 0.17, 0.36), -5: (0.26, 0.7, 0.68), 0: (0.88, 0.84, 0.64), 1.5: (0.9, 0.83, 0.6)}
+_SNOWY_RELIEF_M = 150
+_TINTS = ((1, 1, 1, 1), (0.74, 0.86, 0.9, 1), (1.22, 1.04, 0.8, 1))
+
+Decoder = Callable[[streamer.Chunk], object]
 
 
-def chunk_decoders(site: Site, drape: Drape | None) -> dict[str, Callable[[streamer.Chunk], object]]:
-    decoders: dict[str, Callable[[streamer.Chunk], object]] = {}
+def chunk_decoders(opened: streamer.Map, site: Site, shaders: panda3d.Shaders) -> dict[str, Decoder]:
+    def is_like_ground(name: str) -> bool:
+        """So that one's decoder can read the other."""
+        channels = opened.channels
+        return site.ground is not None and channels[name].chunk_blocks == channels[site.ground].chunk_blocks
+
+    decoders: dict[str, Decoder] = {}
+    paint: Paint | None = None
+    if site.imagery and is_like_ground(site.imagery.name):
+        paint = imagery.paint_for(opened, site.imagery, *site.target[:2])
+    elif site.forests and landscape.WOODS in opened.channels and is_like_ground(landscape.WOODS):
+        paint = panda3d.Cover(landscape.WOODS, {1: _WOODS})
     if site.ground:
-        colours = _ground_colours(site)
-        decode = _surface(drape.under(colours) if drape else colours, site.squash)
-        decoders[site.ground] = drape.over(decode) if drape else decode
+        decoders[site.ground] = _surface(_ground_colours(site), site.squash, shaders, paint)
     if site.water:
-        decoders[site.water] = _surface(_SEA, site.squash)
+        decoders[site.water] = _surface(_SEA, site.squash, shaders, None)
     for name in site.forests:
-        decoders[name] = partial(_forest, kinds=[_vertices(models.shapes()[kind]) for kind in landscape.PLANT_KINDS])
+        ground = site.ground if is_like_ground(name) else None
+        fields = _varied_on_ground if ground else _varied
+        decoders[name] = panda3d.forest_decoder(_trees(), shaders=shaders, ground=ground, fields=fields)
     return decoders
 
 
-def light(root: core.NodePath, radius_m: float, heading: float) -> None:
+def light(root: core.NodePath, outlook: Outlook, heading: float) -> None:
     """The sun stands to one side of the first view, where it shows the most relief."""
     sky, sun = core.AmbientLight("sky"), core.DirectionalLight("sun")
-    sky.color, sun.color = (0.46, 0.5, 0.6, 1), (0.82, 0.74, 0.56, 1)
+    sky.color, sun.color = (0.38, 0.44, 0.58, 1), (1, 0.87, 0.62, 1)
     root.set_light(root.attach_new_node(sky))
     root.set_light(sun_path := root.attach_new_node(sun))
-    sun_path.set_hpr(heading - 65, -40, 0)
-    haze = core.Fog("haze")
+    sun_path.set_hpr(heading - 70, -34, 0)
+    haze, far_m = core.Fog("haze"), outlook.distance_m
     haze.set_color(*HAZE)
-    haze.set_linear_range(0.45 * radius_m, 0.86 * radius_m)  # Fog goes by depth, which is least at the picture's sides.
+    if outlook.detail_m:
+        haze.set_exp_density((2 if outlook.is_whole else 3.5) / far_m)
+    else:
+        haze.set_linear_range(0.45 * far_m, 0.86 * far_m)  # Fog goes by depth, which is least at the picture's sides.
     root.set_fog(haze)
 
 
@@ -95,46 +113,47 @@ def marker() -> core.NodePath:
     return meshes.mesh("marker", _vertices([models.Part(_MARKER, (0, 0, 0), 1.5, (0, 0), (0.5, 0.5))]))
 
 
-def _surface(colours: Colours | ArrayLike, squash: float) -> Callable[[streamer.Chunk], panda3d.Model]:
-    decode = panda3d.terrain_decoder(colours, written_only=True)
+def _surface(colours: Colours | ArrayLike, squash: float, shaders: panda3d.Shaders, paint: Paint | None) -> Decoder:
+    decode = panda3d.terrain_decoder(colours, written_only=True, shaders=shaders, paint=paint)
     return decode if squash == 1 else lambda chunk: decode(replace(chunk, padded=chunk.padded * squash))
 
 
 def _ground_colours(site: Site) -> Colours:
     low, high = site.heights
     relief_m = max(high - low, _SNOWY_RELIEF_M)
-    stops = _LAND | _PEAKS
+    stops: dict[float, tuple[float, ...]] = {share * relief_m: colour for share, colour in (_LAND | _PEAKS).items()}
     if site.water:
-        stops = _SHORE | {max(share, 0.024): colour for share, colour in stops.items()}
-    table = np.stack(
-        [np.interp(np.linspace(-1, 1, 2001), list(stops), each) for each in zip(*stops.values(), strict=True)], -1
-    )
+        stops = _SHORE_M | {max(metres, 3): colour for metres, colour in stops.items()}
+    heights, bands = list(stops), np.transpose(list(stops.values()))
 
     def colours(x: Array, y: Array, z: Array, slope: Array) -> Array:
         patches = np.sin(x / 23 + 2 * np.sin(z / 31)) * np.sin(z / 19 + 2 * np.sin(x / 37))
-        share = (y - low) / relief_m * (1 + 0.08 * patches)
-        soil = table[(share.clip(-1, 1) * 1000 + 1000).astype(int)] * (1 + 0.05 * patches[..., None])
-        bare = ((slope - 0.65) / 0.45).clip(0, 0.85)[..., None] * (4.8 - 5 * share).clip(0.2, 1)[..., None]
-        blended: Array = soil + (_ROCK - soil) * bare
-        return blended
+        above = (y - low) * (1 + 0.06 * patches)
+        light, bare = 1 + 0.04 * patches, ((slope - 0.75 - 0.5 * (above > 0.52 * relief_m)) / 0.45).clip(0, 0.9)
+        soils = (np.interp(above, heights, band) * light for band in bands)
+        return np.stack([soil + (rock - soil) * bare for soil, rock in zip(soils, _ROCK, strict=True)], axis=-1)
 
     return colours
 
 
-def _forest(chunk: streamer.Chunk, kinds: list[Array]) -> panda3d.Model:
-    """One mesh for a chunk's trees, since it is the number of meshes that costs."""
-    stands = []
-    for kind, shape in enumerate(kinds):
-        plants = chunk.data[chunk.data["kind"] == kind, None]
-        stand = np.tile(shape, (len(plants), 1))
-        places = np.stack([plants["x"] - chunk.origin[0], plants["z"] - chunk.origin[1], plants["y"]], axis=-1)
-        stand["position"] = stand["position"] * plants["scale"][..., None] + places
-        tint = 0.86 + 0.14 * np.sin(plants["x"][..., None] * (91, 57, 57) + plants["z"][..., None] * 33)
-        stand["colour"][..., :3] = stand["colour"][..., :3] * tint ** (1.3, 0.7, 1)
-        stands.append(stand.ravel())
-    path = meshes.mesh("forest", np.concatenate(stands))
-    path.set_pos(*chunk.origin, 0)
-    return panda3d.Model(path)
+def _trees() -> list[core.NodePath]:
+    """Each of the demo's kinds in each tint."""
+    trees = []
+    for kind in landscape.PLANT_KINDS:
+        for tint in _TINTS:
+            trees.append(meshes.mesh(kind, _vertices(models.shapes()[kind])))
+            trees[-1].set_color_scale(tint)
+    return trees
+
+
+def _varied(chunk: streamer.Chunk) -> Mapping[str, ArrayLike]:
+    chance = (chunk.data["x"].astype(float) * 91 + chunk.data["z"] * 33.0) % 1
+    tints = (chance**2 * len(_TINTS)).astype(int)
+    return {"kind": chunk.data["kind"].astype(int) * len(_TINTS) + tints, "heading": chance * 3600}
+
+
+def _varied_on_ground(chunk: streamer.Chunk) -> Mapping[str, ArrayLike]:
+    return {**_varied(chunk), "y": 0}
 
 
 def _vertices(parts: list[models.Part]) -> Array:

@@ -18,7 +18,7 @@ from streamer.engines import panda3d
 from streamer.errors import StreamerError, os_errors
 from streamer.runtime import opening
 from streamer.tools.viewer import scenery
-from streamer.tools.viewer.imagery import Drape
+from streamer.tools.viewer.outlook import Outlook, Windows, outlook_of
 from streamer.tools.viewer.overlay import Overlay
 from streamer.tools.viewer.pilot import Pilot
 from streamer.tools.viewer.survey import Site, survey
@@ -35,6 +35,7 @@ default-directnotify-level error
 """
 _LIVE = "win-size 1280 720\nframebuffer-multisample true\nmultisamples 4"
 _STILL = "win-size 2560 1440"  # To be halved, since renderers that need no display seldom smooth edges.
+_STILL_SHARPNESS = 2
 _NO_WINDOW = "there is no display with OpenGL to open a window on; --screenshot FILE.png needs none"
 _FRAME_S, _REFRESH_S, _LONGEST_STEP_S = 1 / 60, 0.25, 0.25
 
@@ -44,14 +45,15 @@ def show(settings: opening.Settings, screenshot: Path | None, start: tuple[float
         raise StreamerError(_NO_WINDOW)
     site = survey(settings, start)
     with ExitStack() as cleanup:
-        drape = None
-        if site.ground and site.imagery:
-            opened = cleanup.enter_context(streamer.open_map(settings.source, encryption_key=settings.encryption_key))
-            drape = Drape(opened, site.imagery, *site.target[:2])
-        decoders = scenery.chunk_decoders(site, drape)
-        settings = replace(settings, chunk_decoders=decoders, asset_decoders=panda3d.asset_decoders())
         base = cleanup.enter_context(_engine(is_offscreen=bool(screenshot)))
-        viewer = _Viewer(base, cleanup.enter_context(opening.start(settings)), site, [*decoders, *site.scenes])
+        shaders = panda3d.Shaders(base.win)
+        outlook, decoders = Outlook(site.radius_m), {}
+        if site.ground or site.water or site.forests:  # A scene alone needs no map.
+            with streamer.open_map(settings.source, encryption_key=settings.encryption_key) as opened:
+                outlook = outlook_of(opened, site, _STILL_SHARPNESS if screenshot and shaders.supported else 1)
+                decoders = scenery.chunk_decoders(opened, site, shaders)
+        settings = replace(settings, chunk_decoders=decoders, asset_decoders=panda3d.asset_decoders())
+        viewer = _Viewer(base, cleanup.enter_context(opening.start(settings)), site, outlook, shaders)
         if screenshot:
             viewer.photograph(screenshot)
         else:
@@ -94,32 +96,36 @@ def _open_window(base: ShowBase, pipe: core.GraphicsPipe | None, is_offscreen: b
 
 
 class _Viewer:
-    def __init__(self, base: ShowBase, world: streamer.World, site: Site, channels: list[str]) -> None:
+    def __init__(
+        self, base: ShowBase, world: streamer.World, site: Site, outlook: Outlook, shaders: panda3d.Shaders
+    ) -> None:
         self._base, self._world, self._site = base, world, site
         self._distance_m = math.dist(site.eye, site.target)
         near_m = min(self._distance_m / 50, site.radius_m / 1000)
         base.disable_mouse()
         base.set_background_color(*scenery.HAZE)
         base.camLens.set_min_fov(45)
-        base.camLens.set_near_far(near_m, site.radius_m * 4)
+        base.camLens.set_near_far(near_m, outlook.distance_m * 4)
+        panda3d.split_depth(base.cam)
         base.camera.set_pos(site.eye)
         base.camera.look_at(site.target)
         if site.ground:
             base.camera.set_p(base.camera.get_p() + 8)  # To bring in the skyline.
         self._sky = scenery.sky()
-        self._sky.set_scale(site.radius_m)
+        self._sky.set_scale(outlook.distance_m)
         self._sky.reparent_to(base.render)
         base.render.set_antialias(core.AntialiasAttrib.M_multisample)
         scene = base.render.attach_new_node("world")
-        scenery.light(scene, site.radius_m, base.camera.get_h())
+        scenery.light(scene, outlook, base.camera.get_h())
         if base.pipe.get_interface_name() == "TinyPanda":
             scenery.suit_software_renderer(scene)
         if not site.ground:
             scenery.floor(site).reparent_to(scene)
         self._stage, self._marker = panda3d.Stage(scene), scenery.marker()
-        self._view = world.add_window(streamer.Circle(*site.eye[:2], site.radius_m), channels=channels)
+        self._view = Windows(world, site, outlook, shaders)
+        self._height_m = 0.0
         self._tally = Tally(world)
-        self._overlay = Overlay(base, self._tally, site)
+        self._overlay = Overlay(base, self._tally, site, outlook)
 
     def run(self) -> None:
         """Until Esc is pressed or the window is closed, both of which raise `SystemExit`."""
@@ -130,8 +136,7 @@ class _Viewer:
         while True:
             begun = time.perf_counter()
             pilot.fly(min(begun - last, _LONGEST_STEP_S))
-            self._keep_above_ground()
-            self._view.move_to(*base.camera.get_pos().xy)
+            self._follow_camera()
             # Where frames are slow anyway, a fixed budget would leave the world loading for minutes.
             self._receive(self._world.poll(budget_ms=max(3, min(begun - last, _LONGEST_STEP_S) * 200)))
             if begun >= refresh_at:
@@ -142,7 +147,9 @@ class _Viewer:
             last = begun
 
     def photograph(self, file: Path) -> None:
-        self._receive(self._world.poll_until_settled())
+        for _ in range(2):  # How high the camera is, it learns from the ground.
+            self._follow_camera()
+            self._receive(self._world.poll_until_settled())
         for _ in range(3):  # The first uploads everything, and the second gives the overlay a frame time.
             self._overlay.refresh(self._base.camera.get_pos(), self._view)
             self._overlay.frames_s.clear()
@@ -157,13 +164,17 @@ class _Viewer:
         self._base.task_mgr.step()
         self._overlay.frames_s.append(time.perf_counter() - begun)
 
-    def _keep_above_ground(self) -> None:
+    def _follow_camera(self) -> None:
+        """It also keeps the camera above the ground."""
         camera, site = self._base.camera, self._site
-        if site.ground:
-            ground = self._world.sample(site.ground, *camera.get_pos().xy) * site.squash
-            lowest = ground + 2 * self._base.camLens.get_near()
-            if camera.get_z() < lowest < math.inf:
-                camera.set_z(lowest)
+        x, z = camera.get_pos().xy
+        if site.ground and math.isfinite(ground := self._world.sample(site.ground, x, z) * site.squash):
+            # Coarse ground may lie far above the true, and would lift the camera for good.
+            if math.isfinite(self._world.sample(site.ground, x, z, max_level=0)):
+                camera.set_z(max(camera.get_z(), ground + 2 * self._base.camLens.get_near()))
+            self._height_m = max(camera.get_z() - ground, 0)
+        heading = math.radians(camera.get_h())
+        self._view.move_to(x, z, self._height_m, (-math.sin(heading), math.cos(heading)))
 
     def _receive(self, events: Iterable[streamer.Event]) -> None:
         for event in events:
