@@ -27,6 +27,8 @@ NAMES = [
     "continent",
     "panda",
     "physics",
+    "forests",
+    "terrains",
 ]
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -1,6 +1,6 @@
-"""The Panda3D game at twice its top speed, beside the same flight with the clock stopped for loading and events.
+"""A Panda3D game over the demo's world, with the adapter's own decoders for ground, water, forests and models.
 
-Both have the same scene graph and draw the same pictures, tiny and in software so that no graphics card is needed.
+Beside it is the same flight with the clock stopped for loading and events, so both draw the same scene graph.
 """
 
 import math
@@ -9,80 +9,110 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from panda3d import core
 
 import streamer
-from bench.game import FRAME_S
+from bench import game, screen
 from bench.measuring import Row, duration
-from scenes import lamplighter
 from streamer.tools import island
+from streamer.tools.island import landscape, models
 
-ROUNDS, FRAMES, SPEED = 3, 600, 2 * lamplighter.Game.speed_m_per_s
-START_X, Z = -600, 300
-_SETTINGS = """
-load-display p3tinydisplay
-window-type offscreen
-win-size 64 36
-audio-library-name null
-print-pipe-types false
-notify-level fatal
-"""
-
-
-class _Flown(lamplighter.Game):
-    handling_s = 0.0
-
-    def receive(self) -> None:
-        begun = time.perf_counter()
-        super().receive()
-        self.handling_s = time.perf_counter() - begun
-
-    def settle(self) -> None:
-        self.view.move_to(self.camera.get_x(), self.camera.get_y())
-        for event in self.world.poll_until_settled():
-            self.stage.handle(event)
-        self.render.get_bounds()
-
-    def held(self, key: str) -> bool:
-        return False
+ROUNDS, FRAMES, SPEEDS = 3, 300, (50, 250)
+VIEW_M, DETAIL_M, HEIGHT_M, WORK_S = 12_000, 512, 40, 0.0045
+START_X, Z = -700, 300
+TRIANGLES = 100_000
 
 
 def run(scratch: Path) -> Iterator[Row]:
-    island.generate(scratch / "island", lambda share, note: None)
-    streamer.build(scratch / "island", pack := scratch / "island.pak")
-    core.load_prc_file_data("bench", _SETTINGS)
-    flights = [[_fly(pack, is_free) for is_free in (False, True)] for _ in range(ROUNDS)]
-    # The median of the rounds, so that one busy moment on the machine does not decide it.
-    (frame, handling), (still_frame, still_handling) = np.median(np.percentile(flights, 99, axis=2), axis=0)
-    for measure, ours, beside in (("frame", frame, still_frame), ("event handling", handling, still_handling)):
-        name = f"Panda3D game, 99th-percentile {measure}, ms more"
-        yield Row(name, duration(ours), f"events free: {duration(beside)}", (ours - beside) * 1000, 3)
+    island.generate(folder := scratch / "island", lambda share, note: None)
+    tube = models.Part((1, 1, 1), (0, 0, 0), 10, (5, 5), sides=TRIANGLES // 4)
+    (folder / "models/large.glb").write_bytes(models._glb([tube]))
+    streamer.build(folder, pack := scratch / "island.pak")
+    steps = round(WORK_S * game.steps_a_second(game.draw))
+    for speed in SPEEDS:
+        flights = [[screen.in_child(fly, pack, speed, steps, is_free) for is_free in (0, 1)] for _ in range(ROUNDS)]
+        name = f"Panda3D game, {screen.SIZE}, {VIEW_M // 1000} km view, {speed} m/s, null driver"
+        # The median of the rounds, so that one busy moment on the machine does not decide it.
+        ours, free = np.median(np.median(flights, axis=2), axis=0)
+        yield Row(f"{name}: median frame", duration(ours), f"no streaming: {duration(free)}", ours / free, 1.15)
+        ours, free = np.median(np.percentile(flights, 99, axis=2), axis=0)
+        beside = f"no streaming: {duration(free)}"
+        yield Row(f"{name}: 99th-percentile frame, ms more", duration(ours), beside, (ours - free) * 1000, 3)
+    loads = [screen.in_child(load_a_large_model, pack, steps) for _ in range(ROUNDS)]
+    late = [sum(each > game.FRAME_S for each in times) for times in loads]
+    yield Row(
+        f"Late frames while a model of {TRIANGLES:,} triangles loads and shows, {screen.SIZE}, null driver",
+        f"{np.median(late):g} of {np.median(list(map(len, loads))):g}",
+        f"the worst frame: {duration(np.median(list(map(max, loads))))}",
+        np.median(late),
+        0,
+    )
 
 
-def _fly(pack: Path, is_free: bool) -> list[tuple[float, float]]:
-    """Each frame's seconds, and its seconds on events."""
-    game, times, length_m = _Flown(pack), [], FRAMES * FRAME_S * SPEED
-    game.camLens.set_far(30)  # Software cannot draw more and hold 60 Hz, even with no streaming.
-    game.camera.set_pos_hpr((START_X, Z, 0), (-90, 0, 0))
-    if is_free:  # Reading ahead would go on while the clock runs.
-        game.view.close()
-        game.view = game.world.add_window(game.view.area, read_ahead_s=0)
-    while game.render.is_hidden():
-        game.task_mgr.step()
-    due, blank = time.perf_counter(), 0
-    for x in np.linspace(START_X, START_X + length_m, FRAMES).tolist():
-        game.camera.set_x(x)
-        if is_free:
-            game.settle()
-        begun = time.perf_counter()
-        game.task_mgr.step()
-        times.append((time.perf_counter() - begun, game.handling_s))
-        blank += math.isnan(game.world.sample("height", x + 100, Z))
-        due = max(due + FRAME_S, time.perf_counter())
-        time.sleep(max(0, due - time.perf_counter()))
-    game.task_mgr.remove("update")  # The task manager outlives the game.
-    game.world.close()
-    game.stage.clear()
-    game.destroy()
-    assert blank < FRAMES / 5, "smooth frames mean nothing if the ground does not come"
-    return times
+def ground_colours(x: np.ndarray, y: np.ndarray, z: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    return np.array([(0.9, 0.8, 0.6), (0.4, 0.6, 0.3), (0.5, 0.5, 0.5)])[
+        np.where(y < 2, 0, np.where(slope < 0.8, 1, 2))
+    ]
+
+
+def fly(pack: str, speed: float, steps: int, is_free: bool) -> list[float]:
+    from streamer.engines import panda3d
+
+    base, trees = screen.opened(VIEW_M), {}
+    panda3d.split_depth(base.cam)
+    shaders, stage = panda3d.Shaders(base.win), panda3d.Stage(base.render)
+    assert shaders.supported
+    shaders.follow(DETAIL_M, HEIGHT_M)
+    decoders = {
+        "height": panda3d.terrain_decoder(ground_colours, shaders=shaders),
+        "water": panda3d.terrain_decoder((0.1, 0.45, 0.65, 0.8), shaders=shaders),
+        "plants": panda3d.forest_decoder(trees, shaders=shaders),
+    }
+    with streamer.open(pack, chunk_decoders=decoders, asset_decoders=panda3d.asset_decoders()) as world:
+        holds = {world.hold_asset(f"models/{name}.glb") for name in landscape.PLANT_KINDS}
+        loaded = {event.key.path: event.value for event in world.poll_until_settled()}
+        trees.update(enumerate(loaded[f"models/{name}.glb"] for name in landscape.PLANT_KINDS))
+        ahead_s = 0 if is_free else 1  # Reading ahead would go on while the clock runs.
+        views = [
+            world.add_window(streamer.Circle(START_X, Z, radius), channels=names, detail=DETAIL_M, read_ahead_s=ahead_s)
+            for radius, names in ((VIEW_M, ["height", "water", "objects"]), (4 * DETAIL_M, ["plants"]))
+        ]
+        times, blank = [], 0
+        for frame in screen.paced(range(-30, FRAMES)):
+            x = START_X + max(frame, 0) * game.FRAME_S * speed
+            base.camera.set_pos_hpr((x, Z, 20 + HEIGHT_M), (-90, -5, 0))
+            begun = time.perf_counter()
+            for view in views:
+                view.move_to(x, Z, height=HEIGHT_M)
+            is_stopped = is_free or frame < 0
+            for event in world.poll_until_settled() if is_stopped else world.poll():
+                assert not isinstance(event, streamer.LoadFailed), event.error
+                stage.handle(event)
+            begun = time.perf_counter() if is_stopped else begun
+            game.draw(steps)
+            base.graphics_engine.render_frame()
+            times.append(time.perf_counter() - begun)
+            blank += math.isnan(world.sample("height", x + 100, Z, max_level=0))
+    assert holds and blank < FRAMES / 5, "smooth frames mean nothing if the ground does not come"
+    return times[-FRAMES:]
+
+
+def load_a_large_model(pack: str, steps: int) -> list[float]:
+    """Each frame from asking for it until it has been drawn ten times. That includes starting a process for it."""
+    from streamer.engines import panda3d
+
+    base, times, drawn = screen.opened(VIEW_M), [], 0
+    base.camera.set_y(-40)
+    with streamer.open(pack, asset_decoders=panda3d.asset_decoders()) as world:
+        for frame in screen.paced(range(10_000)):
+            begun = time.perf_counter()
+            if not frame:
+                world.hold_asset("models/large.glb")
+            for event in world.poll():
+                event.value.instance_to(base.render)
+                drawn = 1
+            game.draw(steps)
+            base.graphics_engine.render_frame()
+            times.append(time.perf_counter() - begun)
+            if (drawn := drawn and drawn + 1) > 10:
+                return times
+    raise TimeoutError("the model did not come")
