@@ -53,7 +53,7 @@ def gathered(items: Items, slots: Array, views: Array, with_views: bool) -> Page
     parts = [Page(views[:4], slots, np.arange(len(slots)), views)]
     parts += [page for page in map(items.contents.__getitem__, slots.tolist()) if type(page) is Page]
     starts = list(itertools.accumulate((page.boxes.shape[1] for page in parts), initial=0))
-    boxes = np.concatenate([page.boxes for page in parts], axis=1)
+    boxes = np.ascontiguousarray(np.concatenate([page.boxes for page in parts], axis=1))  # Twice as quick to measure.
     all_views = np.pad(boxes, [(0, 1), (0, 0)]) if with_views else None
     for page, start in zip(parts, starts, strict=False):
         if all_views is not None and page.views is not None:

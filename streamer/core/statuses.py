@@ -2,6 +2,7 @@
 
 import logging
 import math
+import operator
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from streamer.model.grid import Array
 # What a row of the backlog waits for. Its window can be ready with those from _OFFERED on.
 _PAGE, _READING, _DECODING, _MEMORY, _RETRY, _DEPENDENCY, _POLL, _OFFERED, _REFUSED, _FAILED, _NOTHING = range(11)
 _NAMES = "reading", "reading", "decoding", "memory", "retry", None, "poll", "poll", "memory"
-_WORK_LEFT = np.array([ITEMS_PER_PAGE, 1, 0.75, 1, 1, 0.5, 0.5, 0.5, 0, 0, 0])
+_WORK_LEFT = ITEMS_PER_PAGE, 1, 0.75, 1, 1, 0.5, 0.5, 0.5, 0, 0, 0
+_NO_COUNTS = (0,) * len(_WORK_LEFT)
 _BY_STAGE = np.array([_READING, _READING, _DECODING, _DECODING, _POLL, _POLL, _RETRY, _POLL, _POLL], np.intp)
 
 _log = logging.getLogger("streamer")
@@ -82,8 +84,9 @@ class Statuses:
         return reasons
 
     def _status(self, view: View) -> Status:
-        counts = self._counts[[lane.number for lane in view.lanes]].sum(axis=0)
-        listed: list[int] = counts.tolist()
+        listed: list[int] = list(
+            map(sum, zip(_NO_COUNTS, *(self._counts[a.number].tolist() for a in view.lanes), strict=True))
+        )
         is_complete = not any(listed[:_OFFERED])
         for lane in view.lanes:
             lane.is_settled = is_complete
@@ -96,7 +99,10 @@ class Statuses:
         for name, count in zip(_NAMES, listed, strict=False):
             if name and count:
                 waiting_for[name] = waiting_for.get(name, 0) + count
-        left, total = float(counts @ _WORK_LEFT), sum(self._backlog.totals.get(each.number, 0) for each in view.lanes)
+        left, total = (
+            sum(map(operator.mul, listed, _WORK_LEFT)),
+            sum(self._backlog.totals.get(each.number, 0) for each in view.lanes),
+        )
         readiness = self._readiness(view, awaited, has_gaps=bool(failures)) if is_complete else None
         cover = _cover(view) if self._selection.roots else None
         return Status(view.serial, readiness, float(1 - left / max(total, left, 1)), waiting_for, failures, cover)

@@ -54,8 +54,9 @@ def stacked(footprints: Iterable[Footprint]) -> Array:
 
 def distances(footprints: Array, boxes: Array) -> Array:
     """How far outside each of the `stacked` footprints (rows) each box (columns) lies. Not above 0 if it is touched."""
-    gaps = np.maximum(boxes[:2] - footprints[:, 2:4], footprints[:, :2] - boxes[2:])
-    np.maximum(gaps, 0, out=gaps)
+    gaps = boxes[:2] - footprints[:, 2:4]
+    np.maximum(gaps, footprints[:, :2] - boxes[2:], out=gaps)
+    np.maximum(gaps, 0.0, out=gaps)
     gaps *= gaps
     outside: Array = np.sqrt(gaps[:, 0] + gaps[:, 1]) - footprints[:, 4]
     return outside
