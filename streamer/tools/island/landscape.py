@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamer.model import interpolation
 from streamer.model.grid import Array, Mask
 from streamer.tools.island import relief
 
@@ -70,8 +71,8 @@ def plants(heights: Array, is_wooded: Mask, rng: np.random.Generator) -> Array:
     rows, columns = (np.rint((each + HALF_M) / WOODS_SPACING_M).astype(int) for each in (z, x))
     grows = is_wooded[rows, columns]
     x, z = x[grows], z[grows]
-    grown = np.zeros(len(x), PLANT)
-    grown["x"], grown["y"], grown["z"] = x, height_at(heights, x, z), z
+    grown, (u, v) = np.zeros(len(x), PLANT), (np.array([x, z], float) + HALF_M) / SPACING_M
+    grown["x"], grown["y"], grown["z"] = x, interpolation.within(heights, _SIDE - 1, u, v, "triangle")[:, 0], z
     grown["scale"] = rng.uniform(0.9, 1.7, len(x)) * np.where(np.hypot(x, z) > 1.3 * ISLAND_M, 1.6, 1)
     grown["kind"] = grown["y"] > rng.normal(22, 12, len(x))
     return grown

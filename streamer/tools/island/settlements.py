@@ -27,7 +27,7 @@ def scenes(heights: Array, sites: Array, rng: np.random.Generator) -> dict[str, 
     y = landscape.height_at(heights, *places.T)
     ships = [
         _node(f"Ship {number}", "ship", (x, 0, z), rng.uniform(0, 360), Bounds=[24, 30, 24])
-        for number, (x, z) in enumerate(_spread(places[(y > -12) & (y < -6)], 250, _SHIPS).tolist(), 1)
+        for number, (x, z) in enumerate(_spread(places[(y > -8) & (y < -3)], 250, _SHIPS).tolist(), 1)
     ]
     villages = [_village(f"Village {number}", x, z, heights, rng) for number, (x, z) in enumerate(sites.tolist(), 1)]
     table = _node("Table", "table", (1.6, 0, 4.2), 20, AssetList=[_node("Lamp", "lamp", (1.7, 0.8, 4.2), 0)])

@@ -11,7 +11,7 @@ from streamer.tools.viewer.survey import Site
 
 _FURTHEST_M = 200_000
 _DETAIL_SAMPLES = 192
-_TREE_LEVELS = 3
+_TREE_LEVELS = 2
 """Beyond these, too few are left to look like a forest."""
 
 

@@ -13,7 +13,7 @@ from streamer.engines.panda3d import meshes
 from streamer.engines.panda3d.paints import Paint
 from streamer.engines.panda3d.terrain import Colours
 from streamer.model.grid import Array
-from streamer.tools.island import landscape, models
+from streamer.tools.island import landscape, models, relief
 from streamer.tools.viewer import imagery
 from streamer.tools.viewer.outlook import Outlook
 from streamer.tools.viewer.survey import Site
@@ -32,7 +32,7 @@ Decoder = Callable[[streamer.Chunk], object]
 
 def chunk_decoders(opened: streamer.Map, site: Site, shaders: panda3d.Shaders) -> dict[str, Decoder]:
     def is_like_ground(name: str) -> bool:
-        """So that one's decoder can read the other."""
+        """So that the ground's decoder can read it."""
         channels = opened.channels
         return site.ground is not None and channels[name].chunk_blocks == channels[site.ground].chunk_blocks
 
@@ -47,9 +47,7 @@ def chunk_decoders(opened: streamer.Map, site: Site, shaders: panda3d.Shaders) -
     if site.water:
         decoders[site.water] = _surface(_SEA, site.squash, shaders, None)
     for name in site.forests:
-        ground = site.ground if is_like_ground(name) else None
-        fields = _varied_on_ground if ground else _varied
-        decoders[name] = panda3d.forest_decoder(_trees(), shaders=shaders, ground=ground, fields=fields)
+        decoders[name] = panda3d.forest_decoder(_trees(), shaders=shaders, fields=_varied)
     return decoders
 
 
@@ -78,11 +76,13 @@ def suit_software_renderer(root: core.NodePath) -> None:
 
 def sky() -> core.NodePath:
     """A dome to keep around the camera, behind everything."""
-    rise, turn = np.meshgrid(np.radians([-90, 0, 3, 8, 16, 30, 55, 90]), np.linspace(0, 2 * np.pi, 25), indexing="ij")
+    rises = np.radians([-90, *(90 * np.linspace(0, 1, 70) ** 2)])
+    rise, turn = np.meshgrid(rises, np.linspace(0, 2 * np.pi, 481), indexing="ij")
     vertices = np.zeros(rise.shape, meshes.VERTEX)
     vertices["position"] = np.stack([np.cos(rise) * np.sin(turn), np.cos(rise) * np.cos(turn), np.sin(rise)], axis=-1)
     blue = 1 - np.exp(-3.5 * rise.clip(0)[..., None])
-    vertices["colour"] = np.add((*HAZE, 1), np.subtract((*_ZENITH, 1), (*HAZE, 1)) * blue) * 255 + 0.5
+    clear = np.add((*HAZE, 1), np.subtract((*_ZENITH, 1), (*HAZE, 1)) * blue)
+    vertices["colour"] = (clear + (1 - clear) * _clouds(vertices["position"])[..., None]) * 255 + 0.5
     row = rise.shape[1]
     corners = np.arange(rise.size).reshape(rise.shape)[:-1, :-1, None] + [0, 1, row + 1, 0, row + 1, row]
     dome = meshes.mesh("sky", vertices, corners)
@@ -90,6 +90,14 @@ def sky() -> core.NodePath:
     dome.set_bin("background", 0)
     dome.set_depth_write(False)
     return dome
+
+
+def _clouds(ways: Array) -> Array:
+    """How much of the sky they hide in each direction. They are a level sheet, which thins towards the horizon."""
+    sheet, up = relief.fractal(np.random.default_rng(5), 1024, 30, 4), ways[..., 2].clip(0)
+    x, z = (np.moveaxis(ways[..., :2], -1, 0) / (up + 0.1) * 50 + 512).astype(int)
+    shares: Array = ((sheet[z, x] - 0.12) * 1.0).clip(0, 0.85) * (up * 9 - 0.3).clip(0, 1)
+    return shares
 
 
 def floor(site: Site) -> core.NodePath:
@@ -150,10 +158,6 @@ def _varied(chunk: streamer.Chunk) -> Mapping[str, ArrayLike]:
     chance = (chunk.data["x"].astype(float) * 91 + chunk.data["z"] * 33.0) % 1
     tints = (chance**2 * len(_TINTS)).astype(int)
     return {"kind": chunk.data["kind"].astype(int) * len(_TINTS) + tints, "heading": chance * 3600}
-
-
-def _varied_on_ground(chunk: streamer.Chunk) -> Mapping[str, ArrayLike]:
-    return {**_varied(chunk), "y": 0}
 
 
 def _vertices(parts: list[models.Part]) -> Array:
