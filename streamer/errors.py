@@ -45,7 +45,7 @@ class LimitError(StreamerError):
 
 
 class DecodeError(StreamerError):
-    """One of the game's decoders raised. `__cause__` is what it raised."""
+    """One of the game's decoders or generators failed. `__cause__` is what it raised."""
 
 
 class DiskError(StreamerError, OSError):

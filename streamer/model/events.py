@@ -55,7 +55,7 @@ class NodeUnloaded(Struct, frozen=True):
 
 class LoadFailed(Struct, frozen=True):
     key: Any
-    """A `ChunkKey`, `AssetKey` or `SceneKey`, or the `Window` that does not fit in memory or cannot download."""
+    """A `ChunkKey`, `AssetKey` or `SceneKey`, a `Window` that cannot fit or download, or `world.changes`."""
     error: StreamerError
     will_retry: bool
 

@@ -46,7 +46,10 @@ class Database:
             is_still = not is_writable and not os.path.exists(f"{location}-wal")
             target = f"{location.as_uri()}?{'immutable=1' if is_still else 'mode=' + ('rwc' if is_new else 'rw')}"
         with self._errors():
-            self._connection = sqlite3.connect(target, _BUSY_S, isolation_level=None, check_same_thread=False, uri=True)
+            # Without the GIL, a statement that another thread has cached would keep the file open after `close`.
+            self._connection = sqlite3.connect(
+                target, timeout=_BUSY_S, isolation_level=None, check_same_thread=False, cached_statements=0, uri=True
+            )
         try:
             self._check_or_create(is_new=is_new)
         except BaseException:

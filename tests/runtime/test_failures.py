@@ -206,3 +206,16 @@ def test_open_says_when_there_is_no_world(tmp_path):
         streamer.open(tmp_path)
     with pytest.raises(streamer.NotFoundError, match="nowhere"):
         streamer.open(tmp_path / "nowhere")
+
+
+def test_a_later_visit_tries_again_what_failed_for_good(play, town_pack):
+    is_broken = [True]
+    game = play(town_pack, chunk_decoders={"height": lambda chunk: 1 / (not is_broken)})
+    view = game.watch(9, 9, 1, channels=["height"])
+    game.settle()
+    assert view.failures
+    is_broken.clear()
+    for x in (9000, 9):
+        view.move_to(x, 9)
+        game.settle()
+    assert len(game.failures) == len(game.shown) == 1

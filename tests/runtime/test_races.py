@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import streamer
@@ -163,3 +164,65 @@ def test_ctrl_c_at_any_call_in_a_poll_or_a_move_loses_nothing(start, tmp_path):
         game.settle()
         game.check_coverage(ITEMS, {view: ALL})
     assert len(hit) > 50 and len(game.failures) == 12
+
+
+def test_a_higher_priority_is_read_first_even_if_it_came_later_and_is_farther(start):
+    game = start()
+    game.watch(-200, -200, 90, channels=["height"])
+    game.watch(1000, 200, 760, channels=["height"], priority=1)
+    game.work(), game.work(), game.work()
+    assert min(event.key.cx for event in game.poll()) > 0
+
+
+def test_pacing_at_the_edge_of_what_fits_swaps_nothing(start):
+    game = start(memory_limit_bytes=60_000)
+    view = game.watch(0, 0, 200, channels=["height"])
+    for lap in range(2):
+        events = []
+        for x in (14, 2):
+            view.move_to(x, x / 2)
+            events += game.settle()
+        assert bool(events) == (lap == 0)
+
+
+def test_new_versions_do_not_pile_up_for_a_game_that_does_not_poll(start, tmp_path):
+    game = start(memory_limit_bytes=400_000, save=tmp_path)
+    game.watch(0, 0, 160, channels=["height"])
+    game.settle()
+    loaded = len(game.shown)
+    game.world.changes.write_samples("height", -320, -320, np.ones((640, 640)))
+    offer_all(game)
+    assert loaded > 100 and 0 < len(game.session.contents.read) - loaded < 25
+    assert len(game.settle()) == 2 * loaded
+
+
+def test_a_split_does_not_leave_out_ground_that_the_window_has_since_reached(start):
+    game = start()
+    view = game.watch(-250, -250, 3000, channels=["height"], detail=1)
+    view.move_to(-250, -250, 2000)
+    game.settle()
+    view.area = Circle(-250, -250, 20)
+    view.move_to(-250, -250)
+    offer_all(game)
+    view.area = Circle(-250, -250, 200)
+    game.poll()
+    assert not np.isnan(game.world.sample("height", -90, -250))
+
+
+def test_a_merge_is_declined_by_a_window_that_has_come_back(start):
+    game = start()
+    view = game.watch(-250, -250, 3000, channels=["height"], detail=1)
+    game.settle()
+    view.move_to(-1500, -250)
+    offer_all(game)
+    view.move_to(-250, -250)
+    assert game.poll() == game.settle() == []
+
+
+def test_a_change_beside_a_coarse_chunk_reaches_its_border(start, tmp_path):
+    game = start(save=tmp_path)
+    game.watch(0, 0, 3000, channels=["height"], detail=1).move_to(0, 0, 2500)
+    game.settle()
+    game.world.changes.write_samples("height", 32, 0, [[999]])
+    game.settle()
+    assert game.shown[streamer.ChunkKey("height", -1, 0, 5)].chunk.padded[2, 35] == 999
