@@ -361,3 +361,31 @@ def test_a_scene_generator_is_asked_only_within_detail(play, tmp_path):
     view = game.watch(0, 0, 50_000, detail=128)
     game.settle()
     assert view.ready and not view.failures and 50 < len(asked) == len(game.names()) < 90
+
+
+def test_far_ground_is_not_refined_while_other_ground_is_bare(endless):
+    gate, game = Gate(), endless(wrap_reader=(reader := Meddler()))
+    game.watch(900, 900, 1500, detail=64, deliver=False)
+    game.settle()
+    reader.before = lambda keys: type(keys[0]) is ChunkKey and gate.pass_through()
+    views = [game.watch(x, 900, 1500, detail=64) for x in (90_000, 900)]
+    game.play_until(lambda: ChunkKey("h", 56, 56) in game.shown)
+    assert not any(view.ready for view in views) and ChunkKey("h", -1, -1, 7) in game.shown
+    gate.open()
+    game.settle()
+    assert max(levels_of(game)) < 7
+
+
+def test_a_merge_gets_memory_first_when_its_chunk_is_no_longer_cached(endless, tmp_path):
+    game = endless(memory_limit_bytes=330 * 512, save=tmp_path / "save")
+    view, ground = game.watch(-400, 0, 600, detail=64), ground_around(game)
+    game.limit_bytes *= 2
+    game.settle()
+    game.world.changes.write_samples("h", -260, -160, np.zeros((320, 320)))
+    game.settle()
+    ground.check_poll({view: 0})
+    view.move_to(100, 0)
+    ground.note_moves({view: 0})
+    while not view.ready:
+        game.poll(0)
+        ground.check_poll({view: 0})
