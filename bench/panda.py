@@ -16,7 +16,7 @@ from bench.measuring import Row, duration
 from streamer.tools import island
 from streamer.tools.island import landscape, models
 
-ROUNDS, FRAMES, SPEEDS = 3, 300, (50, 250)
+ROUNDS, FRAMES, SPEEDS = 3, 200, (50, 250)
 VIEW_M, DETAIL_M, HEIGHT_M, WORK_S = 12_000, 512, 40, 0.0045
 START_X, Z = -700, 300
 TRIANGLES = 100_000
@@ -77,7 +77,7 @@ def fly(pack: str, speed: float, steps: int, is_free: bool) -> list[float]:
             for radius, names in ((VIEW_M, ["height", "water", "objects"]), (4 * DETAIL_M, ["plants"]))
         ]
         times, blank = [], 0
-        for frame in screen.paced(range(-30, FRAMES)):
+        for frame in screen.paced(range(-10, FRAMES)):
             x = START_X + max(frame, 0) * game.FRAME_S * speed
             base.camera.set_pos_hpr((x, Z, 20 + HEIGHT_M), (-90, -5, 0))
             begun = time.perf_counter()

@@ -12,16 +12,18 @@ PIPES = core.GraphicsPipeSelection.get_global_ptr()
 
 
 class Studio:
-    def __init__(self, pipe=None):
+    def __init__(self, pipe=None, host=None):
+        """With another as `host` it shares that one's OpenGL context, in which shaders are already compiled."""
         pipe = pipe or PIPES.make_pipe("TinyOffscreenGraphicsPipe", "p3tinydisplay")
-        self.engine, self.root, self.worlds = core.GraphicsEngine(), core.NodePath("root"), []
+        self.engine, self.root, self.worlds = host.engine if host else core.GraphicsEngine(), core.NodePath("root"), []
         self.buffer = self.engine.make_output(
             pipe,
             "studio",
             0,
-            core.FrameBufferProperties.get_default(),
+            host.buffer.get_fb_properties() if host else core.FrameBufferProperties.get_default(),
             core.WindowProperties.size(PIXELS, PIXELS),
             core.GraphicsPipe.BF_refuse_window,
+            *((host.buffer.get_gsg(), host.buffer) if host else ()),
         )
         self.buffer.set_clear_color_active(True)
         self.buffer.set_clear_color((1, 0, 1, 1))
@@ -62,7 +64,7 @@ class Studio:
     def close(self):
         for world in self.worlds:
             world.close()
-        self.engine.remove_all_windows()
+        self.engine.remove_window(self.buffer)
 
     def _picture(self, position, hpr, side_m):
         self.camera.set_pos_hpr(position, hpr)

@@ -6,7 +6,7 @@ import streamer
 from streamer.engines import panda3d
 from streamer.engines.panda3d import Shaders, forest_decoder
 from streamer.tools.island import models
-from tests.engines.studio import BACKGROUND, is_colour
+from tests.engines.studio import BACKGROUND, Studio, is_colour
 
 TREE = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4"), ("scale", "f4"), ("heading", "f4"), ("kind", "u1")])
 GROVE = np.array([(-20, 0, 5, 1, 0, 0), (-8, 2, 9, 2, 30, 1), (9, -1, -7, 1.5, 200, 0), (20, 0, 3, 1, 90, 2)], TREE)
@@ -78,7 +78,8 @@ def test_with_no_instancing_a_chunk_is_one_batch(studio, kinds, tmp_path):
     assert not is_colour(studio.from_above(16, 16, 32)[36, [12, 40, 80, 112]], BACKGROUND).any()
 
 
-def test_an_instanced_tree_takes_few_bytes_and_frees_them(card, kinds, tmp_path):
+def test_an_instanced_tree_takes_few_bytes_and_frees_them(opengl, request, kinds, tmp_path):
+    request.addfinalizer((card := Studio(opengl.buffer.pipe)).close)  # A context of its own, to count its buffers.
     records = np.zeros(2000, TREE)
     records["x"], records["z"] = np.random.default_rng(0).uniform(0, 64, (2, 2000))
     records["scale"] = 0.2

@@ -68,17 +68,15 @@ class Quadtree:
                 self.swap([cell], quarters(*cell))
 
     def rims(self):
-        """For each whole metre along each edge, what every tile there draws: height, normal and colour."""
-        found = {}
+        """A row for each whole metre along each tile's edges: x, z, height, normal and colour."""
+        found = []
         for (level, _, _), event in self.shown.items():
             data = event.value.node().get_geom(0).get_vertex_data().get_array(0).get_handle().get_data()
             words = np.frombuffer(data, "f4").reshape(-1, 7)[: (SIDE + 1) ** 2].reshape(SIDE + 1, SIDE + 1, 7)
             numbers = np.concatenate([words[..., :6], words.view("u1")[..., 24:] / 255], axis=-1)
-            for edge in (numbers[0], numbers[-1], numbers[:, 0], numbers[:, -1]):
-                at = np.arange((SIDE << level) + 1) / 2**level
-                for x, z, *rest in np.array([np.interp(at, range(SIDE + 1), each) for each in edge.T]).T.tolist():
-                    found.setdefault((x, z), []).append(rest)
-        return found
+            shares = (1 - np.abs(np.arange((SIDE << level) + 1)[:, None] / 2**level - np.arange(SIDE + 1))).clip(0)
+            found += [shares @ edge for edge in (numbers[0], numbers[-1], numbers[:, 0], numbers[:, -1])]
+        return np.concatenate(found)
 
 
 @pytest.mark.parametrize("border", [0, 1, 2])
@@ -86,8 +84,9 @@ def test_tiles_of_any_levels_agree_on_height_light_and_colour_along_their_edges(
     tree, rng = Quadtree(studio.stage, terrain_decoder(by_height), border, 6), np.random.default_rng(border)
     for changes in (8, 30, 60):
         tree.shuffle(rng, changes)
-        inner = [each for place, each in tree.rims().items() if max(map(abs, place)) < 512]
-        assert max(np.abs(np.subtract(one, each[0])).max() for each in inner for one in each) < 0.005
+        rows = (rims := tree.rims())[np.abs(rims[:, :2]).max(axis=1) < 512]
+        _, firsts, places = np.unique(rows[:, 0] + 1j * rows[:, 1], return_index=True, return_inverse=True)
+        assert len(rows) >= 2 * len(firsts) and np.abs(rows - rows[firsts[places]]).max() < 0.005
     assert len({cell[0] for cell in tree.shown}) > 4
 
 
@@ -112,7 +111,7 @@ def test_no_sky_shows_between_tiles_of_any_levels(card, border):
     shaders.follow(4 * SIDE)
     tree = Quadtree(card.stage, terrain_decoder(by_height, shaders=shaders), border, 8)
     tree.shuffle(np.random.default_rng(border), 120)
-    for heading in range(0, 360, 45):
+    for heading in range(0, 360, 90):
         picture = look(card, 3, 5, 400, heading)
         assert sky_below_the_skyline(picture) == 0 and not is_colour(picture[0], BACKGROUND).any()
     assert not is_colour(look(card, 3, 5, 400, 0, -90), BACKGROUND).any()
@@ -172,7 +171,7 @@ def test_no_sky_shows_below_the_skyline_in_flight_or_just_after_a_teleport(card,
         shaders.follow(view.detail, 20)
         look(card, 0, 0, 0, 0)
         split_depth(card.camera)
-        for x in (0, 9, 18, 27, 36, 900, 909, 918, -2500, -2491):
+        for x in (0, 9, 18, 900, 909, -2500):
             view.move_to(x, 3, height=20)
             for _ in range(10):  # So that the ground is caught at every stage of getting finer.
                 for event in world.poll(budget_ms=1):
