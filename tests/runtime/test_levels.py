@@ -9,7 +9,7 @@ import pytest
 import streamer
 from streamer import ChunkKey, ChunkLoaded, ChunkUnloaded, InvalidInputError, NodeKey
 from tests import worlds
-from tests.game import Gate, Meddler
+from tests.game import Gate, Meddler, wait_until
 from tests.levels import Ground
 from tests.worlds import node, scene_of
 
@@ -386,6 +386,4 @@ def test_a_merge_gets_memory_first_when_its_chunk_is_no_longer_cached(endless, t
     ground.check_poll({view: 0})
     view.move_to(100, 0)
     ground.note_moves({view: 0})
-    while not view.ready:
-        game.poll(0)
-        ground.check_poll({view: 0})
+    wait_until(lambda: (game.poll(0.5), ground.check_poll({view: 0}), view.ready)[2])
