@@ -1,4 +1,4 @@
-"""`python -m bench [NAME...]` prints a Markdown table. With no names it also writes it into docs/."""
+"""`python -m bench [NAME...]` prints a Markdown table. With no names, or `--write`, it also writes it into docs/."""
 
 import importlib
 import platform
@@ -31,16 +31,18 @@ NAMES = [
     "terrains",
 ]
 
-if unknown := set(sys.argv[1:]) - set(NAMES):
+names = [each for each in sys.argv[1:] if each != "--write"]
+if unknown := set(names) - set(NAMES):
     sys.exit(f"there is no benchmark {unknown.pop()!r}; there are {', '.join(NAMES)}")
-head = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n\n"
-print(head := head + "| Measure | Ours | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
-rows = []
+print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n\n{report.HEAD}")
+parts: dict[str, list] = {}
 # Removed only at the end: for a while after many files are deleted, ext4 can be ten times as slow to create one.
 with tempfile.TemporaryDirectory() as scratch:
-    for name in sys.argv[1:] or NAMES:
+    for name in names or NAMES:
         for row in importlib.import_module(f"bench.{name}").run(Path(tempfile.mkdtemp(dir=scratch))):
             print(row, flush=True)
-            rows.append(row)
-if not sys.argv[1:]:
-    report.write("\n".join([head, *map(str, rows)]), rows)
+            parts.setdefault(name, []).append(row)
+        if not names or "--write" in sys.argv:
+            report.write(name, parts[name])
+            if name in ("flights", "reads") and {"flights", "reads"} <= parts.keys():
+                report.plot(parts["flights"] + parts["reads"])

@@ -8,13 +8,20 @@ from matplotlib.figure import Figure
 from bench.measuring import Row
 
 DOCS = Path(__file__).parents[1] / "docs"
+HEAD = "| Measure | Ours | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|"
 _MET, _MISSED = "#2a7f62", "#c8453b"
 
 
-def write(table: str, rows: list[Row]) -> None:
-    page = DOCS / "performance.md"
-    text = re.sub(r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end -->)", lambda _: table + "\n", page.read_text("utf-8"))
+def write(name: str, rows: list[Row]) -> None:
+    page, table = DOCS / "performance.md", "\n".join([HEAD, *map(str, rows)])
+    text, count = re.subn(
+        rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _: table + "\n", page.read_text("utf-8")
+    )
+    assert count == 1, f"{page} has no place for {name}"
     page.write_text(text, "utf-8")
+
+
+def plot(rows: list[Row]) -> None:
     figure = Figure(figsize=(12, 4.2), layout="constrained")
     frames, reads = figure.subplots(1, 2)
     for label, times in {label: times for row in rows for label, times in (row.samples or {}).items()}.items():

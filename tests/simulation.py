@@ -51,10 +51,11 @@ class Simulation(Game):
         self.start(World(self.session), settings.memory_limit_bytes)
 
     def post(self, message):
-        if isinstance(message, messages.Request) and message.name == "companion":  # A decoder waits for these.
-            channel, key = message.arguments
-            self.planner.companions.note_reader(channel, key.channel)
-            self._receive(messages.Reply(message.number, *self.reader.answer([key])))
+        if isinstance(message, messages.Request) and message.name == "companions":  # A decoder waits for these.
+            keys = self.planner.companions.to_read(*message.arguments)
+            self._receive(
+                messages.Reply(message.number, dict(zip(keys, self.reader.answer([*keys.values()]), strict=True)))
+            )
         elif isinstance(message, messages.Request):
             ticket, path = message.arguments
             self.planner.decoding.note_file(ticket, path)

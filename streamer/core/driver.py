@@ -22,7 +22,7 @@ from streamer.core.requests import Requests
 from streamer.errors import NetworkError, StreamerError, detached, passing
 from streamer.files.storage.calls import CancellableCall
 from streamer.formats import manifest
-from streamer.model.keys import AssetKey
+from streamer.model.keys import AssetKey, ChunkKey
 from streamer.saves.store import Inbox
 from streamer.sources.reader import Game, Reader, open_reader
 from streamer.sources.requests import Answer, AssetData, Key, Notice
@@ -172,10 +172,9 @@ class _Driver:
                 self._in_background(
                     partial(CancellableCall(is_retried=True).run, self._read_file, path), partial(_Fetched, number)
                 )
-            case Request(number, "companion", (channel, key)):
-                planner.companions.note_reader(channel, key.channel)
-                read = partial(CancellableCall(is_retried=True).run, self._read, [key])
-                self._in_background(read, lambda answers: _Fetched(number, answers[0]))
+            case Request(number, "companions", (ticket, key, channel)):
+                keys = planner.companions.to_read(ticket, key, channel)
+                self._in_background(partial(self._read_each, keys), partial(_Fetched, number))
             case _Fetched():
                 self._send(Reply(message.number, message.result))
             case BaseException():
@@ -212,6 +211,9 @@ class _Driver:
             (self._reader or CancellableCall().run(self._opened_reader)).open_save()
         except StreamerError:
             self._is_save_open = False
+
+    def _read_each(self, keys: dict[int, ChunkKey]) -> dict[int, Answer]:
+        return dict(zip(keys, CancellableCall(is_retried=True).run(self._read, list(keys.values())), strict=True))
 
     def _read_file(self, path: str) -> bytes | Answer:
         (answer,) = self._read([AssetKey(path)])

@@ -57,7 +57,7 @@ class Planner:
         self.backlog = backlog = Backlog(items, selection)
         self.memory = memory = Memory(items, start.limit_bytes, self._download_stream + 1)
         self._failures = Failures(items, memory)
-        self.companions = Companions(items)
+        self.companions = Companions(items, backlog, manifest.channels)
         self._loader = Loader(
             items, selection, backlog, memory, self._failures, self.companions, link, self._has_decoder
         )

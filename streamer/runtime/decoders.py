@@ -60,6 +60,8 @@ class Decoders:
         self._queues: dict[int, deque[Decode]] = {}
         self._running: Counter[int] = Counter()
         self._threads = 0
+        self._companions: dict[tuple[str, str], tuple[threading.Lock, dict[int, ChunkData | StreamerError | None]]] = {}
+        """For a channel and one that its decoder reads: those chunks for the next few jobs, by ticket."""
         self._slow: set[str] = set()
         self._is_closed = False
 
@@ -106,6 +108,7 @@ class Decoders:
         with self._lock:
             self._is_closed = True
             self._queues.clear()
+            self._companions = {}
         self._workers.close()
         self.causes.clear()
 
@@ -139,7 +142,9 @@ class Decoders:
         begun, busy_s = time.monotonic(), time.thread_time()
         try:
             with self._workers.at_hand():
-                decoded = [self._chunk(read, companions) if isinstance(read, ChunkData) else self._asset(ticket, read)]
+                decoded = [
+                    self._chunk(ticket, read, companions) if isinstance(read, ChunkData) else self._asset(ticket, read)
+                ]
         except BaseException as cause:  # Even `sys.exit()`, which here would end only the streaming, and in silence.
             return self.causes.error(f"{_name_of(read)}: its decoder raised", cause)
         finally:
@@ -152,8 +157,8 @@ class Decoders:
                     self._contents.read[ticket] = replace(read, data=b"")
         return size_bytes
 
-    def _chunk(self, read: ChunkData, digests: dict[str, int]) -> Value:
-        companions = Companions(partial(self._companion, read.key, digests))
+    def _chunk(self, ticket: int, read: ChunkData, digests: dict[str, int]) -> Value:
+        companions = Companions(partial(self._companion, ticket, read.key, digests))
         chunk = self._contents.makers[read.key.channel].make(read, companions)
         try:
             value = self.for_chunks[read.key.channel](chunk)
@@ -163,7 +168,7 @@ class Decoders:
         size_bytes = read.size_bytes + (0 if is_view else _size_of(value, read.size_bytes))
         return Value(value, chunk, size_bytes, read.digest, 0, digests)
 
-    def _companion(self, key: ChunkKey, digests: dict[str, int], name: str) -> Chunk | None:
+    def _companion(self, ticket: int, key: ChunkKey, digests: dict[str, int], name: str) -> Chunk | None:
         own, other = (channels.find_stored(self._contents.channels, each) for each in (key.channel, name))
         if own.chunk_blocks != other.chunk_blocks:
             found = f'"{own.name}" has {own.chunk_blocks} and "{other.name}" has {other.chunk_blocks}'
@@ -172,7 +177,15 @@ class Decoders:
             self.check_levels(other)
         is_first = other.name not in digests
         digests.setdefault(other.name, UNREAD)
-        read: ChunkData | None = self._ask("companion", own.name, replace(key, channel=other.name))
+        lock, answers = self._companions.setdefault((own.name, other.name), (threading.Lock(), {}))
+        with lock:
+            if ticket not in answers:
+                fresh = self._ask("companions", ticket, key, other.name)
+                answers.clear()
+                answers.update(fresh)
+            read = answers.pop(ticket)
+        if isinstance(read, StreamerError):
+            raise read
         if is_first:
             digests[other.name] = 0 if read is None else read.digest
         return None if read is None else self._contents.makers[other.name].make(read)
