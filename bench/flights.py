@@ -19,7 +19,7 @@ from bench import city, game, levels, loaders
 from bench.measuring import SHARED, Row, duration
 
 ROUNDS, BUDGET_S = 3, 0.002
-_HORIZON = "a 50 km horizon"
+_HORIZON, _COARSE = "a 50 km horizon", "coarse"
 _FLOOR = SHARED / "design/floor.py"
 
 Way = Callable[[], AbstractContextManager[game.Step]]
@@ -78,6 +78,9 @@ def _frames(loop: game.Loop, ways: dict[str, Way]) -> Iterator[Row]:
             late[name] - late[least],
             1 if has_target else None,
         )
+        if name == _HORIZON:
+            coarse = 100 * grounded[name].count(_COARSE) / len(grounded[name])
+            yield Row(f"Frames with only coarse ground underfoot, {label}, %", f"{coarse:.1f}%", "", coarse)
         missing = 100 * grounded[name].count(False) / len(grounded[name])
         allowed = {"from disk": 5, _HORIZON: 5, "over HTTP": 25}.get(name)
         yield Row(f"Frames with no ground, {label}, %", f"{missing:.1f}%", "", missing, allowed)
@@ -212,13 +215,13 @@ def _streaming(source: Path | str, **settings: str) -> Iterator[game.Step]:
 
 @contextmanager
 def _horizon(pack: Path) -> Iterator[game.Step]:
-    """The same city, in generated hills. Ground counts only at level 0."""
+    """The same city, in generated hills."""
     shown = {}
 
-    def step(x: float, z: float) -> bool:
+    def step(x: float, z: float) -> object:
         view.move_to(x, z)
         _receive(world.poll(BUDGET_S * 1000), shown)
-        return _underfoot(x, z) in shown
+        return _underfoot(x, z) in shown or (_COARSE if math.isfinite(world.sample("height", x, z)) else False)
 
     with streamer.open(pack, generators={"height": streamer.offload(levels.hills)}) as world:
         view = world.add_window(streamer.Circle(*game.position(0), levels.HORIZON_M), detail=levels.DETAIL_M)

@@ -11,10 +11,10 @@ from contextlib import suppress
 import numpy as np
 from direct.gui.OnscreenText import OnscreenText
 from direct.showbase.ShowBase import ShowBase
-from panda3d.core import AmbientLight, DirectionalLight, Fog, NodePath
+from panda3d.core import AmbientLight, DirectionalLight, Fog
 
 import streamer
-from streamer.engines.panda3d import Model, Stage, asset_decoders, terrain_decoder
+from streamer.engines.panda3d import Stage, asset_decoders, forest_decoder, terrain_decoder
 
 SKY, RADIUS_M, REACH_M = (0.7, 0.83, 0.95), 256, 4
 TREES, ISLAND = ["models/oak.glb", "models/pine.glb"], "scenes/island.json"
@@ -25,19 +25,14 @@ def ground_colours(x, y, z, slope):
     return sand_grass_rock[np.where(y < 2, 0, np.where(slope < 0.8, 1, 2))]
 
 
-def merged(path):
-    path.clear_model_nodes()
-    path.flatten_strong()
-    return path
-
-
 class Game(ShowBase):
     speed_m_per_s = 25
 
     def __init__(self, source):
         super().__init__()
         decoders = {"height": terrain_decoder(ground_colours), "water": terrain_decoder((0.1, 0.45, 0.65, 0.8))}
-        decoders["plants"] = self.plant_forest
+        self.trees = {}
+        decoders["plants"] = forest_decoder(self.trees)
         self.world = streamer.open(source, chunk_decoders=decoders, asset_decoders=asset_decoders())
         self.stage = Stage(self.render)
         self.lamps, self.gathered = {}, set()
@@ -56,14 +51,8 @@ class Game(ShowBase):
             if isinstance(event, streamer.LoadFailed):
                 raise event.error
             assets[event.key.path] = event.value
-        self.trees = [merged(assets[path].copy_to(NodePath())) for path in TREES]
+        self.trees.update(enumerate(assets[path] for path in TREES))
         self.villages = itertools.cycle(each for each in assets[ISLAND]["AssetList"] if "AssetList" in each)
-
-    def plant_forest(self, chunk):
-        forest = NodePath("forest")
-        for x, y, z, scale, kind in chunk.data.tolist():
-            self.trees[kind].copy_to(forest).set_pos_hpr_scale((x, z, y), (x * 50, 0, 0), scale)
-        return Model(merged(forest))
 
     def set_the_scene(self):
         sky, sun, haze = AmbientLight("sky"), DirectionalLight("sun"), Fog("haze")
