@@ -1,5 +1,6 @@
 """`python -m bench [NAME...]` prints a Markdown table. With no names, or `--write`, it also writes it into docs/."""
 
+import compileall
 import importlib
 import platform
 import sys
@@ -34,6 +35,8 @@ NAMES = [
 names = [each for each in sys.argv[1:] if each != "--write"]
 if unknown := set(names) - set(NAMES):
     sys.exit(f"there is no benchmark {unknown.pop()!r}; there are {', '.join(NAMES)}")
+# As pip does on installing. Where Python is told not to, each child would compile the source again.
+compileall.compile_dir(Path(__file__).parents[1] / "streamer", quiet=1)
 print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n\n{report.HEAD}")
 parts: dict[str, list] = {}
 # Removed only at the end: for a while after many files are deleted, ext4 can be ten times as slow to create one.

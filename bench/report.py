@@ -15,7 +15,7 @@ _MET, _MISSED = "#2a7f62", "#c8453b"
 def write(name: str, rows: list[Row]) -> None:
     page, table = DOCS / "performance.md", "\n".join([HEAD, *map(str, rows)])
     text, count = re.subn(
-        rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _: table + "\n", page.read_text("utf-8")
+        rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _: table + "\n", page.read_text("utf-8"), count=1
     )
     assert count == 1, f"{page} has no place for {name}"
     page.write_text(text, "utf-8")
