@@ -29,7 +29,7 @@ class _LatePool(Executor):
 
     def submit(self, work: Callable[..., _T], /, *arguments: Any, **keywords: Any) -> Future[_T]:
         if self._pool is None and self._spent_s >= _ALONE_S and self._count > 1:
-            self._pool = ProcessPoolExecutor(self._count, multiprocessing.get_context("spawn"), follow_parent)
+            self._pool = process_pool(self._count)
             self._starts = [self._pool.submit(os.getpid) for _ in range(self._count)]
         if self._pool is not None and self._starts[0].done():
             if len(self._running) >= 2 * self._count:  # More would only hold their input in memory.
@@ -48,15 +48,23 @@ class _LatePool(Executor):
 
 @contextmanager
 def executor() -> Iterator[Executor]:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
-        with _LatePool(min(count, _MOST)) as pool:
+        with _LatePool(min(count(), _MOST)) as pool:
             yield pool
     except BrokenExecutor:
         raise StreamerError("a worker process was lost; it may have run out of memory") from None
 
 
-def follow_parent() -> None:
+def count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def process_pool(workers: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
+
+
+def _follow_parent() -> None:
     """In a worker: Ctrl-C is for the parent to handle, and if that is killed, the worker ends too."""
     parent = multiprocessing.parent_process()
     assert parent is not None

@@ -1,6 +1,5 @@
 """The world that an import writes to. If the import fails, the world is left as it was."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -93,11 +92,6 @@ def importing(folder: Path, block_size: float = 4.0) -> Iterator[Destination]:
 
 def has_world(folder: Path) -> bool:
     return disk.is_folder(folder) and Folder(folder).find(manifest.PATH) is not None
-
-
-def portable(name: str) -> str:
-    """A file name that every system and locale takes, and that a build does not leave out as hidden."""
-    return re.sub(r"^\.|\.$|[^\w.-]|^(?=(con|prn|aux|nul|com\d|lpt\d)\b)", "_", name[-60:], flags=re.I | re.ASCII)
 
 
 def _first_missing(location: Path) -> Path:

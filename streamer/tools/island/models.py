@@ -1,12 +1,12 @@
 """Small flat-shaded glTF models, made of tapered prisms."""
 
 import json
-import struct
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
+from streamer.formats import glb
 from streamer.model.grid import Array
 
 _WOOD, _PLASTER, _TILES, _STONE = (0.45, 0.3, 0.18), (0.96, 0.91, 0.8), (0.8, 0.3, 0.2), (0.7, 0.68, 0.64)
@@ -110,7 +110,4 @@ def _glb(parts: list[Part]) -> bytes:
         "bufferViews": [{"buffer": 0, "byteLength": len(data), "byteStride": 12, "target": _VERTICES}],
         "buffers": [{"byteLength": len(data)}],
     }
-    text = json.dumps(document).encode()
-    text += b" " * (-len(text) % 4)
-    body = struct.pack("<I4s", len(text), b"JSON") + text + struct.pack("<I4s", len(data), b"BIN\0") + data
-    return struct.pack("<4sII", b"glTF", 2, 12 + len(body)) + body
+    return glb.join(json.dumps(document).encode(), data)

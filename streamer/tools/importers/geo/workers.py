@@ -3,17 +3,15 @@
 import asyncio
 import itertools
 import logging
-import multiprocessing
 import os
-import signal
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from streamer import extras
 from streamer.errors import InvalidInputError, NetworkError, StreamerError
+from streamer.tools import all_cores
 from streamer.tools.importers.geo import lakes, pieces, readers
 
 _MOST_THREADS = 4  # numpy and GDAL let go of the GIL for most of a piece, and a process takes a second to start.
@@ -41,13 +39,13 @@ class Workers:
 
 @contextmanager
 def local(count: int | None) -> Iterator[Workers]:
-    count = count or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    count = count or all_cores.count()
     executor: Executor
     if count <= _MOST_THREADS:
         executor = ThreadPoolExecutor(count)
     else:
         count = min(count, 61) if os.name == "nt" else count  # The most that Windows can wait for.
-        executor = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
+        executor = all_cores.process_pool(count)
     try:
         yield Workers(executor, count, (BrokenExecutor,))
     finally:
@@ -88,16 +86,3 @@ def _attempt(job: pieces.Job) -> pieces.Ground | lakes.Cells | str | None:
         return pieces.make(job)
     except InvalidInputError as error:
         return str(error)
-
-
-def _follow_parent() -> None:
-    """Ctrl-C is for the parent to handle, and a worker must not outlive one that was killed."""
-
-    def wait() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()

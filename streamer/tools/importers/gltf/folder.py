@@ -14,9 +14,9 @@ from streamer.errors import CorruptDataError, InvalidInputError
 from streamer.formats import json_text
 from streamer.model import paths
 from streamer.model.channels import Scene
-from streamer.tools.importers.destination import Destination, portable
-from streamer.tools.importers.gltf import naming
+from streamer.tools.importers.destination import Destination
 from streamer.tools.importers.gltf.naming import Traits
+from streamer.tools.importers.names import portable, short_hash
 
 _VERSION = 1
 _SCENE = "scene.json"
@@ -39,7 +39,7 @@ class ImportFolder:
     def __init__(self, destination: Destination, world: Path, channel: str, warn: Callable[[str], None]) -> None:
         self._destination, self._warn = destination, warn
         is_plain = channel == portable(channel).lower()  # Channels may differ in no more than case or punctuation.
-        self.path = f"gltf/{channel if is_plain else f'{portable(channel)}-{naming.digest(channel)}'}"
+        self.path = f"gltf/{channel if is_plain else f'{portable(channel)}-{short_hash(channel)}'}"
         self._location = world / self.path
         match destination.existing(channel):
             case None:
@@ -63,7 +63,7 @@ class ImportFolder:
         taken, spare = set(map(paths.fold, found.values())), dict[str, Iterator[str]]()
         for data, stem, suffix in files:
             if data not in found:
-                stem = portable(stem) if stem.isascii() else f"{portable(stem)}-{naming.digest(stem)}"
+                stem = portable(stem) if stem.isascii() else f"{portable(stem)}-{short_hash(stem)}"
                 choices = spare.setdefault(stem + suffix, _numbered(f"{folder}/{stem}", suffix))
                 found[data] = next(path for path in choices if paths.fold(path) not in taken)
                 taken.add(paths.fold(found[data]))

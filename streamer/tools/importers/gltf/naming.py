@@ -4,7 +4,6 @@ A save knows a node by its name, but glTF has no ids, and its names may repeat o
 traits of its objects behind, and the next gives each old name to the object that is most surely the same one.
 """
 
-import hashlib
 import itertools
 import string
 from collections import Counter, defaultdict
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 
 from streamer.formats.gltf.schema import Index
 from streamer.model.transforms import Vector
+from streamer.tools.importers.names import numbered, short_hash
 
 _MOST_PAIRS = 2**20
 _LONGEST_NAME = 200
@@ -56,9 +56,9 @@ def give(
         if outer and siblings[stem, each.parent] == 1 and len(stem + outer) < _LONGEST_NAME:
             choices.append(f"{stem}@{outer}")
         # By its place and not its turn, so that one more in the file renames no other even in a new world.
-        marked = f"{stem}#{digest(f'{outer} {each.pose}')}"
-        numbered = spare.setdefault(marked, _numbered(marked))
-        free = (name for name in itertools.chain(choices, numbered) if name == each.label or name not in labels)
+        marked = f"{stem}#{short_hash(f'{outer} {each.pose}')}"
+        rest = spare.setdefault(marked, numbered(marked))
+        free = (name for name in itertools.chain(choices, rest) if name == each.label or name not in labels)
         names.append(name := next(name for name in free if name not in taken))
         taken.add(name)
     return names
@@ -70,10 +70,6 @@ def renamed(given: Iterable[tuple[str, Traits]], earlier: Iterable[tuple[str, Tr
     gone = {(each.position, each.pose, each.source): name for name, each in before.items() if name not in now}
     new = ((name, (each.position, each.pose, each.source)) for name, each in now.items() if name not in before)
     return [(gone.pop(traits), name) for name, traits in new if traits in gone]
-
-
-def digest(of: str | bytes) -> str:
-    return hashlib.sha256(of.encode(errors="backslashreplace") if isinstance(of, str) else of).hexdigest()[:8]
 
 
 class _Matcher:
@@ -172,8 +168,3 @@ def _children(objects: Sequence[Traits]) -> dict[int | None, list[int]]:
     for place, each in enumerate(objects):
         found[each.parent].append(place)
     return found
-
-
-def _numbered(name: str) -> Iterator[str]:
-    yield name
-    yield from (f"{name} ({number})" for number in itertools.count(2))

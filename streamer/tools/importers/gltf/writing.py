@@ -23,6 +23,7 @@ from streamer.tools.importers.gltf.hierarchy import Hierarchy
 from streamer.tools.importers.gltf.models import Models, Version
 from streamer.tools.importers.gltf.naming import Traits
 from streamer.tools.importers.gltf.source import Source
+from streamer.tools.importers.names import short_hash, split_properties
 
 _OWN_KEY = "gltf"
 _NOT_LOST = ("EXT_mesh_gpu_instancing", "GODOT_single_root", "KHR_xmp", "KHR_xmp_json_ld")
@@ -97,7 +98,7 @@ class _Splitter:
                 self._sources.get(place),
                 _rounded(tree.placed[place].position),
                 offset := _rounded((own := tree.own[place]).position),
-                naming.digest(f"{offset} {_rounded(transforms.to_euler(own.quaternion), 1)} {_rounded(own.scale)}"),
+                short_hash(f"{offset} {_rounded(transforms.to_euler(own.quaternion), 1)} {_rounded(own.scale)}"),
             )
             for place in places
         ]
@@ -152,18 +153,12 @@ class _Splitter:
             yield {"Distance": distance, "Source": source}
 
     def _properties(self, place: int, keys: set[str]) -> dict[str, Any]:
-        """A scene would take an extra called "type" or "Source" for its own key, in any letter case."""
-        node, document, taken = self._tree.nodes[place], self._tree.document, {*keys, *scene_file.KEYS, _OWN_KEY}
-        free, extras = {}, node.extras
+        node, document = self._tree.nodes[place], self._tree.document
+        free, extras = dict[str, Any](), node.extras
         if isinstance(node.extras, dict):
-            clashing = {}
-            for key, value in node.extras.items():
-                if (folded := key.strip().lower()) in taken:
-                    clashing[key] = value
-                    self._warn(f'the extra "{key}" clashes with another key; it is in ["{_OWN_KEY}"]["extras"]')
-                else:
-                    free[key] = value
-                taken.add(folded)
+            free, clashing = split_properties(node.extras, [*keys, _OWN_KEY])
+            for key in clashing:
+                self._warn(f'the extra "{key}" clashes with another key; it is in ["{_OWN_KEY}"]["extras"]')
             extras = clashing or None
         own = {"extras": extras, "camera": extraction.camera_of(document, node)}
         own["light"] = extraction.light_of(document, node)
@@ -173,7 +168,7 @@ class _Splitter:
     def _asset_stem(self, version: Version, data: bytes) -> str:
         """With no name at all, nothing says that a new mesh is an old one edited, so it takes no old one's place."""
         own = name_of(self._tree.mesh(version.place), "") if version.model.meshes == [version.place] else ""
-        return own or self._tree.labels[version.place] or f"mesh-{naming.digest(data)}"
+        return own or self._tree.labels[version.place] or f"mesh-{short_hash(data)}"
 
     def _share_levels(self) -> None:
         """An artist makes the levels of one tree, and then plants copies of the tree alone."""

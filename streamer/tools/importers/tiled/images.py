@@ -13,7 +13,7 @@ from streamer.files.storage import disk
 from streamer.files.storage.blobs import read_whole
 from streamer.formats import tile_map
 from streamer.model import paths
-from streamer.tools.importers.destination import portable
+from streamer.tools.importers.names import portable
 from streamer.tools.importers.tiled import documents
 from streamer.tools.importers.tiled.references import References
 from streamer.tools.importers.tiled.schema import rgba

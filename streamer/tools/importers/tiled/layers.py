@@ -1,7 +1,6 @@
 """A map's tree of layers as a flat list, each under a name of its own."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 
 from streamer.formats import tile_map
 from streamer.formats.tile_map import Pair
+from streamer.tools.importers.names import told_apart
 from streamer.tools.importers.tiled import documents
 from streamer.tools.importers.tiled.artwork import Library
 from streamer.tools.importers.tiled.images import Images
@@ -54,19 +54,6 @@ def by_name(tree: list[Layer], library: Library) -> dict[str, Placed]:
         if names[number] != placed.path:
             library.warn(f'more than one layer is called "{placed.path}"; one is now "{names[number]}"')
     return {names[number]: placed for number, placed in enumerate(layers)}
-
-
-def told_apart(names: Sequence[str]) -> list[str]:
-    """The first of each name keeps it, and later ones become "name (2)" and so on, avoiding names in use."""
-    taken, seen, distinct = set(names), Counter[str](), []
-    for name in names:
-        seen[name] += 1
-        chosen = name
-        while seen[name] > 1 and (chosen := f"{name} ({seen[name]})") in taken:
-            seen[name] += 1
-        taken.add(chosen)
-        distinct.append(chosen)
-    return distinct
 
 
 def _flattened(layers: list[Layer], group: Placed | None, library: Library) -> Iterator[Placed]:

@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 from typing import TypeAlias
 
 from streamer.formats.tile_map import Layer
-from streamer.tools.importers.tiled.layers import told_apart
+from streamer.tools.importers.names import told_apart
 
 Members: TypeAlias = list[tuple[int, Layer]]
 """Layers that became one, each after the number of its map."""

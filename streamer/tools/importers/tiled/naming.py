@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from streamer.formats.tile_map import Object, Pair
+from streamer.tools.importers.names import numbered
 from streamer.tools.importers.tiled.objects import Thing
 
 
@@ -64,7 +65,7 @@ class Names:
                 continue
             plain = [each.name] if each.name and counts[each.name] == 1 else []
             full = f"{each.name}#{each.id}@{each.map}" if is_world else f"{each.name}#{each.id}"
-            choices = itertools.chain(plain, spare.setdefault(full, _numbered(full)))
+            choices = itertools.chain(plain, spare.setdefault(full, numbered(full)))
             names[place] = name = next(choice for choice in choices if choice not in taken)
             taken.add(name)
             if plain and name != each.name:
@@ -92,11 +93,6 @@ class Names:
                 if is_renamed and each.name != name:
                     self._warn(f'object {each.id} is now called "{each.name}"; for saves, its node is still "{name}"')
         return names
-
-
-def _numbered(name: str) -> Iterator[str]:
-    yield name
-    yield from (f"{name} ({number})" for number in itertools.count(2))
 
 
 def _renamed_maps(live: dict[Given, Pair], scenes: Mapping[str, Sequence[Thing]], maps: set[str]) -> dict[str, str]:

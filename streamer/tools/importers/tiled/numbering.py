@@ -10,8 +10,8 @@ from streamer.errors import LimitError
 from streamer.formats import tile_map
 from streamer.formats.tile_map import TILE_ID
 from streamer.model.grid import Array
+from streamer.tools.importers.names import told_apart
 from streamer.tools.importers.tiled.artwork import Art, Artwork
-from streamer.tools.importers.tiled.layers import told_apart
 from streamer.tools.importers.tiled.maps import ReadMap
 
 _SPARE_GIDS = 1024

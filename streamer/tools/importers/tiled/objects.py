@@ -11,24 +11,13 @@ from msgspec.structs import replace
 
 from streamer.formats import tile_map
 from streamer.formats.tile_map import Pair
+from streamer.tools.importers.names import split_properties
 from streamer.tools.importers.tiled import documents
 from streamer.tools.importers.tiled.artwork import Artwork, Library
 from streamer.tools.importers.tiled.projection import projection_of
 from streamer.tools.importers.tiled.schema import SHAPES, Map, Object, Template, TilesetUse
 
 _INHERITED_IF_EMPTY = ("name", "type", "class", "gid")
-_RESERVED = (
-    "name",
-    "source",
-    "position",
-    "rotation",
-    "scale",
-    "bounds",
-    "assetlist",
-    "type",
-    "scripts",
-    tile_map.OBJECT_KEY,
-)
 
 
 class Thing(Struct, frozen=True):
@@ -110,7 +99,9 @@ class Objects:
         cos, sin = math.cos(math.radians(each.rotation)), math.sin(math.radians(each.rotation))
         turned = (self._projection.to_metres(px * cos - py * sin, px * sin + py * cos) for px, py in outline)
         xs, zs = zip((0.0, 0.0), *turned, strict=True)
-        free, clashing = self._split(self._library.classes.values_of(each.properties))
+        free, clashing = split_properties(self._library.classes.values_of(each.properties), [tile_map.OBJECT_KEY])
+        for name in clashing:
+            self._library.warn(f'the property "{name}" clashes with another key; it is in ["tiled"]["properties"]')
         facts = replace(
             shape,
             map=self._name,
@@ -158,16 +149,3 @@ class Objects:
         )
         corners = points or [(0, 0), (width, 0), (width, depth), (0, depth)]
         return shape, [self._projection.to_pixels(*corner) for corner in corners]
-
-    def _split(self, properties: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A scene would take a property called "source" or "Type" for its own key, in any letter case."""
-        taken = set(_RESERVED)
-        free, clashing = {}, {}
-        for name, value in properties.items():
-            if (folded := name.strip().lower()) in taken:
-                clashing[name] = value
-                self._library.warn(f'the property "{name}" clashes with another key; it is in ["tiled"]["properties"]')
-            else:
-                free[name] = value
-            taken.add(folded)
-        return free, clashing

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from streamer.errors import os_errors
 from streamer.files.storage import disk
-from streamer.tools.importers.tiled.layers import told_apart
+from streamer.tools.importers.names import told_apart
 from streamer.tools.importers.tiled.references import References
 from streamer.tools.importers.tiled.schema import Pattern, World
 

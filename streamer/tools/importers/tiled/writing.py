@@ -1,6 +1,5 @@
 """Maps written into a world, in place of those that were imported before."""
 
-import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +12,8 @@ from msgspec import Struct
 from streamer.errors import CorruptDataError, InvalidInputError
 from streamer.formats import json_text, scene_file, tile_map
 from streamer.model.channels import Raster, Scene
-from streamer.tools.importers.destination import Destination, importing, portable
+from streamer.tools.importers.destination import Destination, importing
+from streamer.tools.importers.names import portable, short_hash
 from streamer.tools.importers.tiled import documents
 from streamer.tools.importers.tiled.conversion import convert, count_of
 from streamer.tools.importers.tiled.maps import Tiles, read_source
@@ -77,8 +77,7 @@ def import_tiled(
             _write_nodes(destination, name, list(map(Thing.node, things, called)))
         if (retired := names.retired()) or given.retired:
             files[_RETIRED_PATH] = f"{_lines(msgspec.to_builtins(retired))}\n".encode()
-        for path, data in files.items():
-            destination.write_file(path, data)
+        destination.write_files(files)
     return Imported(
         tile_layers=len(rasters),
         tiles=sum(map(count_of, rasters.values())),
@@ -175,8 +174,7 @@ def _lines(items: list[Any]) -> str:
 
 def _scene_path(name: str) -> str:
     """The hash parts names that differ only in case or punctuation."""
-    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
-    return f"{tile_map.FOLDER}/objects/{portable(name)}-{digest}.json"
+    return f"{tile_map.FOLDER}/objects/{portable(name)}-{short_hash(name)}.json"
 
 
 def _in_the_way(name: str) -> InvalidInputError:
