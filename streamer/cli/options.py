@@ -42,7 +42,7 @@ def ground_at(lonlat: str | None, source: str, key: bytes | None) -> tuple[float
 def key_in(file: Path | None) -> bytes | None:
     if file is None:
         return None
-    with os_errors(file), file.open("rb") as stream:
+    with os_errors(file), file.open("rb") as stream:  # It may be a pipe, which `disk` cannot read.
         key = stream.read(KEY_BYTES + 1)
     if len(key) != KEY_BYTES:
         found = "more" if len(key) > KEY_BYTES else len(key)

@@ -117,13 +117,19 @@ def field_named(file_name: str) -> Cell | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
+def is_path(folded: str) -> bool:
+    """Whether a folded path from a world's root is that of a field."""
+    folder, _, name = folded.rpartition("/")
+    return folder == FOLDER and field_named(name) is not None
+
+
 def encode_mask(mask: Mask) -> bytes:
     return np.packbits(mask, bitorder="little").tobytes()
 
 
-def decode_mask(data: bytes) -> Mask:
-    bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
-    return bits.view(bool).reshape(FIELD_BLOCKS, FIELD_BLOCKS)
+def decode_mask(data: bytes, side: int = FIELD_BLOCKS) -> Mask:
+    bits = np.unpackbits(np.frombuffer(data, np.uint8), count=side * side, bitorder="little")
+    return bits.view(bool).reshape(side, side)
 
 
 def decode_header(data: bytes, field: Cell, name: str) -> Header:

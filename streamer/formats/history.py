@@ -13,7 +13,7 @@ from streamer.formats import chunk_codec, field, frames
 from streamer.model import limits
 from streamer.model.channels import Records, Stored
 from streamer.model.chunks import Blocks
-from streamer.model.grid import Cell, Mask
+from streamer.model.grid import Cell
 
 FOLDER = ".streamer/history"
 HEAD_NAME = "head"
@@ -96,7 +96,7 @@ def encode_sides(channel: Stored, chunks: Mapping[Cell, Blocks]) -> dict[Cell, S
 
 def decode_sides(channel: Stored, sides: Mapping[Cell, Side]) -> dict[Cell, Blocks]:
     what, inflater = f'the undo history of "{channel.name}"', frames.Inflater()
-    masks = [_decode_mask(side.present, channel.chunk_blocks) for side in sides.values()]
+    masks = [field.decode_mask(side.present, channel.chunk_blocks) for side in sides.values()]
     if isinstance(channel, Records):
         return {
             cell: chunk_codec.decode_records(channel, inflater.inflate(side.frame, side.plain_bytes, what), mask, what)
@@ -105,8 +105,3 @@ def decode_sides(channel: Stored, sides: Mapping[Cell, Side]) -> dict[Cell, Bloc
     plain = [inflater.inflate(side.frame, chunk_codec.raster_bytes(channel), what) for side in sides.values()]
     squares = chunk_codec.decode_rasters(channel, plain, np.array(masks)) if sides else ()
     return dict(zip(sides, map(Blocks, masks, squares), strict=True))
-
-
-def _decode_mask(data: bytes, side: int) -> Mask:
-    bits = np.unpackbits(np.frombuffer(data, np.uint8), count=side * side, bitorder="little")
-    return bits.view(bool).reshape(side, side)

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from xxhash import xxh3_128_intdigest
 
 from streamer.errors import CorruptDataError
-from streamer.formats import built, frames, tile_codec
+from streamer.formats import built, field, frames, tile_codec
 from streamer.formats.tile_codec import Form
 from streamer.model import limits
 from streamer.model.channels import Raster, Records, Stored, chunk_side
@@ -102,7 +102,7 @@ def forms(channel: Stored, area: Area, tile: Tile) -> Iterator[Form]:
     """The ways worth trying to store it."""
     if isinstance(tile, RecordTile):
         return iter([_records_form(channel, area, tile)])
-    mask = b"" if tile.written is None else np.packbits(tile.written, bitorder="little").tobytes()
+    mask = b"" if tile.written is None else field.encode_mask(tile.written)
     return tile_codec.forms(tile.samples, mask + _MASK_SIZE.pack(len(mask)), may_cut=True)
 
 
@@ -135,10 +135,7 @@ def _decode_raster(channel: Raster, area: Area, data: bytes, what: str) -> Raste
         raise _misfit(what)
     encoded = tile_codec.checked(data[:end], channel.dtype, side, channel.bands, what)
     (samples,) = tile_codec.decode([encoded], channel.dtype)
-    if not mask_bytes:
-        return RasterTile(samples, None)
-    bits = np.unpackbits(np.frombuffer(data, np.uint8, mask_bytes, end), count=side * side, bitorder="little")
-    return RasterTile(samples, bits.view(bool).reshape(side, side))
+    return RasterTile(samples, field.decode_mask(data[end : end + mask_bytes], side) if mask_bytes else None)
 
 
 def _records_form(channel: Stored, area: Area, tile: RecordTile) -> Form:

@@ -12,7 +12,7 @@ from streamer.formats import chunk_codec
 from streamer.maps import edges
 from streamer.maps.outcomes import Outcomes, checked
 from streamer.model import grid
-from streamer.model.channels import Raster, Records, Stored, chunk_side, shape_of
+from streamer.model.channels import Raster, Records, Stored, border_chunks, chunk_side, shape_of
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Array, Cell, Mask
 
@@ -41,7 +41,7 @@ def load_padded(load: _Load, channel: Stored, chunks: Sequence[Cell], *, is_coar
         found = load(channel, chunks)
         return edges.marked_by_sample(found, channel) if is_coarse else _marked(found, channel, found)
     side, border = chunk_side(channel), channel.border
-    reach = -(-border // side)
+    reach = border_chunks(channel)
     steps = [(dx, dz) for dz in range(-reach, reach + 1) for dx in range(-reach, reach + 1)]
     around = {(cx, cz): [(cx + dx, cz + dz) for dx, dz in steps] for cx, cz in chunks}
     loaded = load(channel, list(set(itertools.chain.from_iterable(around.values()))))

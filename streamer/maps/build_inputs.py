@@ -28,7 +28,7 @@ def listed(folder: Volume, target: Path) -> list[Entry]:
         raise InvalidInputError(f"{target} is part of the world; name another file for the pack")
 
     def is_skipped(path: str) -> bool:
-        return (folded := paths.fold(path)) == inner or is_field(folded) or is_litter(_name(path))
+        return (folded := paths.fold(path)) == inner or field.is_path(folded) or is_litter(_name(path))
 
     entries = list(folder.walk(is_skipped))
     refuse_pointers(entries)
@@ -37,11 +37,6 @@ def listed(folder: Volume, target: Path) -> list[Entry]:
 
 def is_litter(name: str) -> bool:
     return bool(_LITTER.fullmatch(name))
-
-
-def is_field(folded: str) -> bool:
-    parent, _, name = folded.rpartition("/")
-    return parent == field.FOLDER and bool(field.field_named(name))
 
 
 def refuse_pointers(entries: Collection[Entry]) -> None:
@@ -79,7 +74,7 @@ def _holds_a_world(archive: Volume, key: bytes | None) -> bool:
 
 
 def _is_ours(folded: str) -> bool:
-    return folded in (manifest.PATH, journal.PATH) or is_field(folded)
+    return folded in (manifest.PATH, journal.PATH) or field.is_path(folded)
 
 
 def _is_content(entry: Entry | None) -> bool:

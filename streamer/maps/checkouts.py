@@ -5,24 +5,22 @@ The locks themselves are on the remote. The `streamer field` commands keep a rec
 
 import shlex
 import sys
-import time
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from streamer.errors import LockedError, os_errors
-from streamer.files.storage import disk, locks
+from streamer.errors import LockedError, NotFoundError
+from streamer.files.storage import disk
+from streamer.maps import private
 from streamer.model.grid import Cell
 
 EXCLUSIVE_PATH = ".streamer-exclusive"
 """While this file exists, fields must be checked out. It is committed, so the rule reaches every clone."""
 
-PRIVATE_FOLDER = ".streamer"
 _RECORD = "checkouts.json"
-_PATIENCE_S = 30.0
 
 
 class Record(Struct, frozen=True):
@@ -44,10 +42,9 @@ def is_exclusive(folder: Path) -> bool:
 
 
 def read_record(folder: Path) -> Record:
-    location = folder / PRIVATE_FOLDER / _RECORD
     # It is only a copy of what the remote knows: checking out again restores a missing or damaged one.
-    with os_errors(location), suppress(FileNotFoundError, msgspec.DecodeError):
-        return msgspec.json.decode(location.read_bytes(), type=Record)
+    with suppress(NotFoundError, msgspec.DecodeError):
+        return msgspec.json.decode(disk.read(folder / private.FOLDER / _RECORD), type=Record)
     return Record()
 
 
@@ -66,32 +63,7 @@ def note_locks(folder: Path, ours: Collection[Cell]) -> None:
 
 def _write_record(folder: Path, record: Record) -> None:
     if record != read_record(folder):
-        disk.write_whole(private_file(folder, _RECORD), msgspec.json.encode(record, order="sorted"))
-
-
-def private_file(folder: Path, name: str) -> Path:
-    """A place in the world that git ignores."""
-    private = folder / PRIVATE_FOLDER
-    if not disk.exists(private / ".gitignore"):
-        disk.make_folder(private)
-        disk.write_whole(private / ".gitignore", b"*\n")
-    return private / name
-
-
-@contextmanager
-def changing_fields(folder: Path) -> Iterator[None]:
-    """Take turns at reading field files and then writing them, so that none is replaced in between."""
-    lock, deadline = private_file(folder, "fields.lock"), time.monotonic() + _PATIENCE_S
-    with ExitStack() as turn:
-        while True:
-            try:
-                turn.enter_context(locks.exclusive(lock, f"{folder}: another program is changing the fields"))
-                break
-            except LockedError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-        yield
+        disk.write_whole(private.file(folder, _RECORD), msgspec.json.encode(record, order="sorted"))
 
 
 def spelled(cell: Cell) -> str:

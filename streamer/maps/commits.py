@@ -16,7 +16,7 @@ import numpy as np
 import zstandard
 from msgspec import Struct
 
-from streamer.errors import LockedError, NotFoundError, StreamerError, passing
+from streamer.errors import LockedError, StreamerError, passing
 from streamer.files.storage import disk
 from streamer.files.vfs.folder import Folder
 from streamer.formats import chunk_codec, field, frames, history, journal, manifest
@@ -63,10 +63,10 @@ def commit(
     head = _head_location(folder)
     previous = journal.Journal(
         fields=[(*cell, write.previous_header) for cell, write in writes.items()],
-        manifest=read(folder.locate(manifest.PATH)) if new_manifest else None,
+        manifest=disk.read(folder.locate(manifest.PATH)) if new_manifest else None,
         new_headers={cell: write.rewrite.header for cell, write in writes.items()},
         new_manifest_digest=frames.digest(new_manifest) if new_manifest else None,
-        history=(_read_if_there(head), new_head) if new_head else None,
+        history=(disk.read_if_there(head), new_head) if new_head else None,
     )
     locations = {cell: folder.locate(field.path_of(cell)) for cell in writes}
     folder.write(journal.PATH, journal.encode(previous))
@@ -104,7 +104,7 @@ def recover(folder: Folder, store: FieldStore) -> None:
     previous = store.journal()
     entries = {cell: folder.find(field.path_of(cell)) for cell in previous.headers()}
     locations = {cell: Path(entry.location) for cell, entry in entries.items() if entry is not None}
-    found = {cell: read(location, field.HEADER_BYTES) for cell, location in locations.items()}
+    found = {cell: disk.read(location, field.HEADER_BYTES) for cell, location in locations.items()}
     for cell, header in previous.headers_over(found).items():
         if header is None:
             disk.remove(locations[cell])
@@ -114,17 +114,12 @@ def recover(folder: Folder, store: FieldStore) -> None:
                 file.write(0, header)
                 file.sync()
     if previous.manifest is not None:
-        current = _read_if_there(folder.locate(manifest.PATH))
+        current = disk.read_if_there(folder.locate(manifest.PATH))
         if current is not None and previous.manifest_over(current) != current:
             folder.write(manifest.PATH, previous.manifest)
     if previous.history is not None:
         _restore_head(_head_location(folder), *previous.history)
     folder.remove(journal.PATH)
-
-
-def read(location: Path, length: int | None = None) -> bytes:
-    with disk.File.open(location) as file:
-        return file.read(0, file.size_bytes() if length is None else length)
 
 
 def _layer_change(edited: EditedStore, state: FieldState | None, channel: Stored, chunks: list[Cell]) -> LayerChange:
@@ -179,7 +174,7 @@ def _trim(location: Path, rewrite: Rewrite) -> None:
 
 
 def _restore_head(location: Path, previous: bytes | None, new: bytes) -> None:
-    if _read_if_there(location) != new:  # It was not reached, or the journal came here from another checkout.
+    if disk.read_if_there(location) != new:  # It was not reached, or the journal came here from another checkout.
         return
     if previous is None:
         disk.remove(location)
@@ -191,9 +186,3 @@ def _restore_head(location: Path, previous: bytes | None, new: bytes) -> None:
 def _head_location(folder: Folder) -> Path:
     # Not through `Folder`, which would list every step to find it.
     return Path(folder.name, history.FOLDER, history.HEAD_NAME)
-
-
-def _read_if_there(location: Path) -> bytes | None:
-    with suppress(NotFoundError):
-        return read(location)
-    return None

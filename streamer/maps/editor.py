@@ -16,7 +16,7 @@ from streamer.files.vfs.files import Files, MountFiles
 from streamer.files.vfs.folder import Folder
 from streamer.formats import built, field, manifest
 from streamer.formats.history import Head, Step, encode_head
-from streamer.maps import checkouts, commits, edits, history, steps
+from streamer.maps import checkouts, commits, edits, history, private, steps
 from streamer.maps.commits import FieldWrite
 from streamer.maps.field_store import FieldStore
 from streamer.maps.map import Map, sample_origin, written_blocks
@@ -207,7 +207,7 @@ class Editor(Map):
         with ExitStack() as turn:
             if not self._has_lock:
                 _lock(self._location, turn)
-            turn.enter_context(checkouts.changing_fields(self._location))
+            turn.enter_context(private.changing_fields(self._location))
             commits.recover(self._folder, self._fields)
             if self._unconfirmed is not None:
                 disk.sync_folder(self._location)
@@ -235,7 +235,7 @@ class Editor(Map):
             raise
 
     def _read_manifest(self) -> bytes:
-        return commits.read(self._folder.locate(manifest.PATH))
+        return disk.read(self._folder.locate(manifest.PATH))
 
 
 def create(folder: disk.Location, channels: Iterable[Channel], *, block_size: float = 4.0) -> Editor:
@@ -303,6 +303,6 @@ def _is_stored_alike(ours: Channel, theirs: Channel | None) -> bool:
 
 
 def _lock(location: Path, cleanup: ExitStack) -> Folder:
-    lock = checkouts.private_file(location.absolute(), "editor.lock")
+    lock = private.file(location.absolute(), "editor.lock")
     cleanup.enter_context(locks.exclusive(lock, f"{location} is open in another editor"))
     return Folder(location)

@@ -173,8 +173,7 @@ class EditedStore(Store):
         """Goes by what is stored, since a channel's extent may be vast and nearly empty."""
         side, square = field_chunks(channel), (channel.chunk_blocks,) * 2
         for (fx, fz), contents in checked(self.contents(channel, None)).items():
-            written = grid.split_squares(contents.blocks, channel.chunk_blocks).any(axis=(2, 3))
-            for row, column in np.argwhere(written).tolist():
+            for row, column in np.argwhere(grid.any_in(contents.blocks, channel.chunk_blocks)).tolist():
                 emptied = Edit.setting(channel, np.ones(square, bool), None)
                 self.edits.setdefault(channel.name, {})[fx * side + column, fz * side + row] = emptied
 

@@ -177,7 +177,7 @@ def layer_of(state: FieldState | StreamerError, channel: Stored) -> Layer | None
     if layer is None:
         return None
     check_layout(layer.layout, channel, state.name)
-    written = grid.split_squares(layer.mask(), channel.chunk_blocks).any(axis=(2, 3))
+    written = grid.any_in(layer.mask(), channel.chunk_blocks)
     if np.flatnonzero(written).tolist() != sorted(layer.chunks):
         raise CorruptDataError(f"{state.name}: the index is damaged: its chunks are not those of its written blocks")
     return layer

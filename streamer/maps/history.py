@@ -16,7 +16,6 @@ from streamer.errors import CorruptDataError, InvalidInputError, NotFoundError, 
 from streamer.files.storage import disk
 from streamer.formats import history
 from streamer.formats.history import Head, Step
-from streamer.maps import commits
 from streamer.model import limits
 
 LIMIT_BYTES = 256 * limits.MIB
@@ -39,7 +38,7 @@ class History:
             location = self._step(number)
             if not disk.is_file(location):
                 raise CorruptDataError(f"{location}: the undo history is damaged: this step is missing")
-            step = history.decode_step(commits.read(location), number, str(location))
+            step = history.decode_step(disk.read(location), number, str(location))
         except CorruptDataError as error:
             raise CorruptDataError(f"{error}. The map is unharmed, and new commits can be undone") from None
         return (
@@ -85,7 +84,7 @@ class History:
     def _head(self) -> Head:
         location = self._folder / history.HEAD_NAME
         with suppress(NotFoundError):
-            return history.decode_head(commits.read(location), str(location))
+            return history.decode_head(disk.read(location), str(location))
         if disk.is_file(self._folder) or any(self._folder.glob(f"*{history.STEP_SUFFIX}")):
             raise CorruptDataError(f"{location}: the undo history is damaged: its head is missing")
         return Head()

@@ -50,10 +50,7 @@ class Map(earth.Placed):
             rows = (np.flatnonzero(contents.blocks.any(axis=1)) + fz * FIELD_BLOCKS).tolist()
             if rows:
                 boxes.append((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1))
-        if not boxes:
-            return None
-        bx0, bz0, bx1, bz1 = zip(*boxes, strict=True)
-        return min(bx0), min(bz0), max(bx1), max(bz1)
+        return grid.enclosing(boxes)
 
     def read_block(self, channel: str, bx: int, bz: int) -> Array | None:
         """A copy of one block, or None if it was never written."""

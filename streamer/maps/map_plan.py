@@ -15,7 +15,7 @@ from msgspec import Struct
 from streamer.formats import built, field, frames, manifest
 from streamer.maps.field_store import FieldStore
 from streamer.model import grid
-from streamer.model.channels import Raster, Scene, Stored, chunk_side, field_chunks
+from streamer.model.channels import Raster, Scene, Stored, border_chunks, field_chunks
 from streamer.model.grid import Cell
 
 _ID = struct.Struct("<Q")
@@ -93,8 +93,7 @@ def _rims(channels: list[Stored]) -> dict[Cell, dict[str, list[int]]]:
     """By the step from a field to a neighbour, and by channel: the field's chunks under that neighbour's border."""
     rims: dict[Cell, dict[str, list[int]]] = {}
     for channel in channels:
-        side = field_chunks(channel)
-        reach = -(-channel.border // chunk_side(channel)) if isinstance(channel, Raster) else 0
+        side, reach = field_chunks(channel), border_chunks(channel)
         for dx, dz in grid.cells_under(-reach, -reach, side + 2 * reach, side + 2 * reach, side):
             xs, zs = (range(max(d * side - reach, 0), min((d + 1) * side + reach, side)) for d in (dx, dz))
             if dx or dz:

@@ -21,7 +21,7 @@ from streamer.maps.levels.store import Levels, LevelStore
 from streamer.maps.outcomes import Outcomes
 from streamer.maps.store import Contents, MountStore, Store
 from streamer.model import checks, grid
-from streamer.model.channels import Raster, Scene, Stored, chunk_side, field_chunks
+from streamer.model.channels import Raster, Scene, Stored, border_chunks, field_chunks
 from streamer.model.chunks import Blocks
 from streamer.model.grid import Array, Cell
 
@@ -125,9 +125,8 @@ class MountedStore(Store):
 
 def _with_borders(channel: Stored, level: int, chunks: Collection[Cell]) -> Collection[Cell]:
     """The tiles of level 0 hold their own."""
-    if not (level and isinstance(channel, Raster)):
+    if not (level and (reach := border_chunks(channel))):
         return chunks
-    reach = -(-channel.border // chunk_side(channel))
     wide = 2 * reach + 1
     return {other for cx, cz in chunks for other in grid.cells_under(cx - reach, cz - reach, wide, wide, 1)}
 

@@ -5,12 +5,14 @@ import subprocess
 from pathlib import Path
 
 from streamer.errors import InvalidInputError
+from streamer.formats import field
 from streamer.maps import build_inputs
 from streamer.model import paths
 
 # A repository's own settings may name a program for git to run, and a partial clone would go to its remote.
 _LIST = "git", "-c", "core.fsmonitor=false", "ls-files", "-t", "-z"
-_SET_BY_HOOKS = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"
+SET_BY_HOOKS = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"
+"""Inside one of git's hooks, these would send our own git to that hook's repository."""
 _WAY_OUT = "run `git sparse-checkout disable`, or build from a full clone"
 
 
@@ -19,7 +21,7 @@ def check(folder: Path) -> list[str]:
     real = folder.resolve()
     if (git := next(filter(os.path.lexists, (each / ".git" for each in (real, *real.parents))), None)) is None:
         return []
-    env = {name: value for name, value in os.environ.items() if name not in _SET_BY_HOOKS} | {"GIT_NO_LAZY_FETCH": "1"}
+    env = {name: value for name, value in os.environ.items() if name not in SET_BY_HOOKS} | {"GIT_NO_LAZY_FETCH": "1"}
     try:
         listing = subprocess.run(_LIST, cwd=real, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
@@ -28,7 +30,7 @@ def check(folder: Path) -> list[str]:
         return []
     skipped = (os.fsdecode(line[2:]) for line in listing.stdout.split(b"\0") if line.startswith(b"S "))
     absent = [path for path in skipped if not os.path.lexists(real / path)]
-    if fields := [path for path in absent if build_inputs.is_field(paths.fold(path))]:
+    if fields := [path for path in absent if field.is_path(paths.fold(path))]:
         raise InvalidInputError(f"{folder}: git has left out {_some(fields)}, so the map would have holes; {_WAY_OUT}")
     others = [path for path in absent if not any(map(build_inputs.is_litter, path.split("/")))]
     return [f"git has left out {_some(others)}; to ship all of the world, {_WAY_OUT}"] if others else []

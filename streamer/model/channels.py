@@ -146,6 +146,11 @@ def field_chunks(channel: Channel) -> int:
     return FIELD_BLOCKS // channel.chunk_blocks
 
 
+def border_chunks(channel: Channel) -> int:
+    """How many chunks on each side its border reaches into."""
+    return -(-channel.border // chunk_side(channel)) if isinstance(channel, Raster) else 0
+
+
 def shape_of(channel: Raster, depth: int, width: int) -> tuple[int, ...]:
     return (depth, width) if channel.bands == 1 else (depth, width, channel.bands)
 

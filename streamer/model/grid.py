@@ -13,6 +13,8 @@ _HILBERT_ORIGIN = 0x5555_5555_5555_5540  # Away from the curve's great seams, si
 Cell: TypeAlias = tuple[int, int]
 """The (x, z) of a block, chunk or field."""
 
+Box: TypeAlias = tuple[int, int, int, int]
+"""The x0, z0, x1 and z1 around some cells."""
 Array: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
 
@@ -35,6 +37,14 @@ def overlap(
     z0, z1 = max(z, near), min(z + depth, near + side)
     in_square = slice(z0 - near, z1 - near), slice(x0 - left, x1 - left)
     return in_square, (slice(z0 - z, z1 - z), slice(x0 - x, x1 - x))
+
+
+def enclosing(boxes: Iterable[Box]) -> Box | None:
+    """The box around them all, or None if there are none."""
+    if not (listed := list(boxes)):
+        return None
+    x0, z0, x1, z1 = zip(*listed, strict=True)
+    return min(x0), min(z0), max(x1), max(z1)
 
 
 def by_square(cells: Iterable[Cell], side: int) -> dict[Cell, list[Cell]]:
@@ -65,3 +75,9 @@ def split_squares(plane: Array, side: int) -> Array:
 def enlarged(squares: Array, side: int) -> Array:
     """A [z, x] array with each value repeated over a square."""
     return squares.repeat(side, axis=1).repeat(side, axis=0)
+
+
+def any_in(mask: Mask, side: int) -> Mask:
+    """For each square of a [z, x] mask, whether any of it is set."""
+    rows = mask.reshape(-1, side, mask.shape[1]).any(axis=1)
+    return np.asarray(rows.reshape(len(mask) // side, -1, side).any(axis=2))

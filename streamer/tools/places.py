@@ -4,6 +4,7 @@ import numpy as np
 
 from streamer.errors import InvalidInputError
 from streamer.maps.map import Map
+from streamer.model import grid
 from streamer.model.channels import Scene
 
 
@@ -19,16 +20,12 @@ def ground_at(opened: Map, lon: float, lat: float) -> tuple[float, float]:
     return x, z
 
 
-def extent(opened: Map) -> tuple[int, int, int, int] | None:
+def extent(opened: Map) -> grid.Box | None:
     """Of all channels."""
-    boxes = list(filter(None, map(opened.extent, _stored(opened))))
-    if not boxes:
-        return None
-    bx0, bz0, bx1, bz1 = zip(*boxes, strict=True)
-    return min(bx0), min(bz0), max(bx1), max(bz1)
+    return grid.enclosing(filter(None, map(opened.extent, _stored(opened))))
 
 
-def degrees(opened: Map, blocks: tuple[int, int, int, int]) -> str:
+def degrees(opened: Map, blocks: grid.Box) -> str:
     """The span of longitudes, eastwards and so perhaps across the 180th meridian, and that of latitudes."""
     x0, z0, x1, z1 = np.multiply(blocks, opened.block_size)
     lon, lat = opened.to_lonlat(*np.meshgrid(np.linspace(x0, x1, 33), np.linspace(z0, z1, 33)))

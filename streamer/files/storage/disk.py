@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeAlias, TypeVar
 
-from streamer.errors import InvalidInputError, from_os, os_errors
+from streamer.errors import InvalidInputError, NotFoundError, from_os, os_errors
 from streamer.formats.frames import Bytes
 
 _T = TypeVar("_T")
@@ -209,6 +209,18 @@ def remove_abandoned(folder: Path) -> None:
             for location in filter(_is_unclaimed, abandoned):
                 with suppress(OSError):
                     system.remove(location)
+
+
+def read(location: Path, length: int | None = None) -> bytes:
+    """All of a file, or its first bytes."""
+    with File.open(location) as file:
+        return file.read(0, file.size_bytes() if length is None else length)
+
+
+def read_if_there(location: Path) -> bytes | None:
+    with suppress(NotFoundError):
+        return read(location)
+    return None
 
 
 def write_whole(location: Path, data: Bytes) -> None:

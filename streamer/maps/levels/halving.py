@@ -12,7 +12,7 @@ from streamer.maps.store import Contents
 from streamer.model import grid, thinning
 from streamer.model.channels import Raster, Records, Stored, chunk_side, field_chunks, shape_of
 from streamer.model.chunks import Blocks
-from streamer.model.grid import FIELD_BLOCKS, Array, Cell, Mask
+from streamer.model.grid import FIELD_BLOCKS, Array, Cell
 
 _COUNT_BYTES, _BLOCK_BYTES = 4, 16
 
@@ -63,7 +63,7 @@ def of_samples(channel: Raster, area: Area, layer: Layer, samples: Array) -> Ras
     width = area.count * channel.chunk_blocks
     if layer.is_whole or (present := layer.contents.blocks[z : z + width, x : x + width]).all():
         return RasterTile(samples, None)
-    written: Mask = present.repeat(channel.samples, axis=0).repeat(channel.samples, axis=1)
+    written = grid.enlarged(present, channel.samples)
     (samples := samples.copy())[~written] = 0
     return RasterTile(samples, written)
 

@@ -10,7 +10,7 @@ from streamer.errors import InvalidInputError, LockedError, os_errors
 from streamer.files.storage import disk
 from streamer.files.vfs.folder import Folder
 from streamer.formats import field, manifest
-from streamer.maps import checkouts, editor
+from streamer.maps import editor, private
 from streamer.model.channels import Channel, Raster
 
 
@@ -23,9 +23,7 @@ class Destination:
         self._copies, self._undo = ExitStack(), ExitStack()
 
     def read_file(self, path: str) -> bytes | None:
-        location = self._folder.locate(path)
-        with os_errors(location):
-            return location.read_bytes() if disk.is_file(location) else None
+        return disk.read_if_there(self._folder.locate(path))
 
     def write_file(self, path: str, data: bytes) -> None:
         self.write_files({path: data})
@@ -40,8 +38,8 @@ class Destination:
         for done, (location, data) in enumerate(zip(locations, files.values(), strict=True), 1):
             with os_errors(location):
                 if disk.exists(location):
-                    private = Path(self._folder.name, checkouts.PRIVATE_FOLDER)
-                    kept = Path(self._copies.enter_context(tempfile.TemporaryDirectory(dir=private)), "file")
+                    aside = tempfile.TemporaryDirectory(dir=Path(self._folder.name, private.FOLDER))
+                    kept = Path(self._copies.enter_context(aside), "file")
                     shutil.copy2(location, kept)
                     self._undo.callback(disk.system.replace, kept, location)
                 else:
@@ -76,7 +74,7 @@ def importing(folder: Path, block_size: float = 4.0) -> Iterator[Destination]:
         if exists := has_world(folder):
             opened = editor.edit(folder)
         else:
-            made = [folder / manifest.PATH, folder / checkouts.PRIVATE_FOLDER, folder / field.FOLDER]
+            made = [folder / manifest.PATH, folder / private.FOLDER, folder / field.FOLDER]
             missing = {_first_missing(each) for each in made if not disk.exists(each)}
             for each in missing:
                 unmake.callback(_remove, each)

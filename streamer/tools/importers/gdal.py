@@ -22,7 +22,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from streamer.errors import InvalidInputError, os_errors
-from streamer.files.storage import blobs, disk
+from streamer.files.storage import disk
 from streamer.formats import lfs
 from streamer.model import limits
 from streamer.model.grid import Array, Mask
@@ -138,7 +138,7 @@ def names_in(file: Path) -> list[Name]:
     whole = Name(file.absolute())
     with os_errors(file):
         if not disk.is_folder(file):
-            lfs.checked(blobs.start_of(disk.File.open(file), 1024), str(file))
+            lfs.checked(disk.read(file, lfs.POINTER_BYTES), str(file))
         if file.suffix.lower() != ".zip":
             return [whole]
         try:

@@ -14,12 +14,12 @@ from streamer.files.storage.blobs import read_whole
 from streamer.files.vfs.files import Files
 from streamer.files.vfs.mounts import VFS
 from streamer.formats import built, field, glb, journal, manifest, scene_file, scene_tree
-from streamer.maps import checkouts
+from streamer.maps import private
 from streamer.model import limits, paths
 from streamer.model.channels import Scene
 from streamer.tools.importers.destination import Destination, importing
 
-_RESERVED_FOLDERS = (built.FOLDER, checkouts.PRIVATE_FOLDER, ".git")
+_RESERVED_FOLDERS = (built.FOLDER, private.FOLDER, ".git")
 
 
 class Imported(Struct, frozen=True):
@@ -100,10 +100,8 @@ def _likely_root(file: Path, sources: set[str]) -> Path:
 def _is_reserved(path: str) -> bool:
     """Whether a file there would be taken for part of the world's map or of its history."""
     path = paths.fold(path)
-    folder, _, name = path.rpartition("/")
-    is_field = folder == field.FOLDER and bool(field.field_named(name))
     is_own = path in (manifest.PATH, manifest.CRS_PATH, journal.PATH)
-    return is_field or is_own or path.partition("/")[0] in _RESERVED_FOLDERS
+    return field.is_path(path) or is_own or path.partition("/")[0] in _RESERVED_FOLDERS
 
 
 def _everything(root: Path, world: Path) -> Iterator[str]:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from streamer.errors import CorruptDataError, LockedError, os_errors
+from streamer.errors import CorruptDataError, LockedError
 from streamer.files.storage import disk
 from streamer.formats import field, journal, manifest
-from streamer.maps import checkouts, editor
+from streamer.maps import editor, private
 from streamer.model.grid import Cell
 from streamer.tools.team import lfs, versions
 from streamer.tools.team.git import Changes, Entry, Git, GitError
@@ -168,7 +168,7 @@ class Clone:
         while True:
             before = self._read_still([path])
             after = change(before[path]) or None
-            with checkouts.changing_fields(self.folder):
+            with private.changing_fields(self.folder):
                 if self._is_still(before):
                     if after != before[path]:
                         self._write(path, after)
@@ -196,10 +196,7 @@ class Clone:
                 editor.edit(self.folder).close()
 
     def _read(self, path: str) -> bytes | None:
-        location = self.git.folder / path
-        with os_errors(location), suppress(FileNotFoundError):
-            return location.read_bytes()
-        return None
+        return disk.read_if_there(self.git.folder / path)
 
     def _write(self, path: str, data: bytes | None) -> None:
         location = self.git.folder / path

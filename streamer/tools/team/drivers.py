@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from streamer.errors import InvalidInputError, StreamerError, os_errors
+from streamer.files.storage import disk
 from streamer.formats import field, frames
 from streamer.maps import checkouts
 from streamer.model.grid import Cell
@@ -95,8 +96,7 @@ def _absent(version: Version) -> Version:
 
 
 def _read(location: Path) -> bytes:
-    with os_errors(location):
-        data = b"" if location.as_posix() in ("/dev/null", os.devnull) else location.read_bytes()
+    data = b"" if location.as_posix() in ("/dev/null", os.devnull) else disk.read(location)
     return lfs.expanded(Git(Path()), location.name, data)  # Git runs a driver at the root of the working tree.
 
 

@@ -13,9 +13,9 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from streamer.errors import NetworkError, NotFoundError, StreamerError, os_errors
+from streamer.maps.sparse_checkout import SET_BY_HOOKS
 
 _OLDEST = (2, 38)  # The first that can merge without a working tree.
-_SET_BY_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 _PATH_RULES = ("GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS")
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "LC_ALL": "C"}
 _STALLED = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
@@ -53,7 +53,7 @@ class Git:
         self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, may_decline: bool = False
     ) -> bytes:
         """With `may_decline`, exit status 1 is an answer rather than a failure."""
-        inherited = {name: value for name, value in os.environ.items() if name not in _SET_BY_HOOKS + _PATH_RULES}
+        inherited = {name: value for name, value in os.environ.items() if name not in SET_BY_HOOKS + _PATH_RULES}
         try:
             done = subprocess.run(
                 ["git", *arguments],

@@ -110,7 +110,7 @@ def _leave_lfs(clone: Clone, tree: WorkingTree) -> None:
 
 
 def _add_lines(location: Path, lines: list[str]) -> None:
-    text = location.read_bytes() if disk.exists(location) else b""
+    text = disk.read_if_there(location) or b""
     if missing := _missing(lines, text):
         newline = b"\r\n" if b"\r\n" in text else b"\n"
         start = text if not text or text.endswith(b"\n") else text + newline

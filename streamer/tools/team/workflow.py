@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from streamer.errors import NetworkError, StreamerError
 from streamer.files.storage.locks import exclusive
-from streamer.maps import checkouts
+from streamer.maps import checkouts, private
 from streamer.maps.checkouts import named
 from streamer.model.grid import Cell
 from streamer.tools.team import updates, versions
@@ -128,5 +128,5 @@ class Workflow:
 def opened(folder: Path, warn: Callable[[str], None]) -> Iterator[Workflow]:
     """One command at a time on a world. Editors are not kept out."""
     clone = Clone(folder)
-    with exclusive(checkouts.private_file(clone.folder, "team.lock"), f"{folder}: another field command is running"):
+    with exclusive(private.file(clone.folder, "team.lock"), f"{folder}: another field command is running"):
         yield Workflow(clone, warn)

@@ -114,7 +114,7 @@ class WorkingTree:
                 continue
             if self.is_left_out(path):
                 clone.rewrite(path, partial(self._or_staged, path))
-            elif lfs.is_pointer(self._git.folder / path):
+            elif lfs.holds_pointer(self._git.folder / path):
                 clone.rewrite(path, lambda expanded: expanded)
             elif not (staged.is_skipped or staged.is_assumed):
                 continue
@@ -139,8 +139,7 @@ class WorkingTree:
         return disk.is_file(location) or location.is_symlink()
 
     def _bytes(self, path: str) -> bytes:
-        with os_errors(location := self._git.folder / path):
-            return location.read_bytes()
+        return disk.read(self._git.folder / path)
 
     @cached_property
     def _noticed(self) -> set[str]:

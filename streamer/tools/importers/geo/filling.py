@@ -50,12 +50,6 @@ def fill(levels: list[Array], is_wanted: Mask) -> None:
             flat[:, free] = (flat[:, free] + flat.take(around, axis=1).sum(axis=1)) / 5
 
 
-def any_in(mask: Mask, side: int) -> Mask:
-    """For each square."""
-    rows = mask.reshape(-1, side, mask.shape[1]).any(axis=1)
-    return np.asarray(rows.reshape(len(mask) // side, -1, side).any(axis=2))
-
-
 def _halved(plane: Array) -> Array:
     rows = plane[:, ::2] + plane[:, 1::2]
     return np.asarray(rows[..., ::2] + rows[..., 1::2])

@@ -97,11 +97,11 @@ def make(job: Job) -> Ground | lakes.Cells | None:
         if plan.is_categories:
             fill = np.array(channel.fill, channel.dtype).reshape(-1, 1, 1)
             found = mosaic.nearest(job.placements, square, channel.bands, fill)
-            return _ground(job, found, filling.any_in(found.is_sure, channel.samples), 0)
+            return _ground(job, found, grid.any_in(found.is_sure, channel.samples), 0)
         found = mosaic.blended(job.placements, square, channel.bands)
         if not found.is_sure.all():
             return _filled(job, _with_halo(job, square, found))
-    return _ground(job, found, filling.any_in(found.is_sure, channel.samples), 0)
+    return _ground(job, found, grid.any_in(found.is_sure, channel.samples), 0)
 
 
 def _with_halo(job: Job, square: Grid, found: Mosaic) -> Mosaic:
@@ -125,7 +125,7 @@ def _filled(job: Job, wider: Mosaic) -> Ground | lakes.Cells | None:
     is_needed = (is_known & wider.is_reached) | _widened(wider.is_sure)
     is_void = (wider.is_reached & ~is_known)[_CORE]
     is_ground = ~np.isnan(levels[-1][0])
-    is_wide = filling.any_in(wider.is_reached, CELL) & ~is_ground
+    is_wide = grid.any_in(wider.is_reached, CELL) & ~is_ground
     if is_wide.any() and not is_known[_CORE].all():
         if job.lakes is None:
             kinds = (is_ground * lakes.GROUND + is_wide * lakes.VOID).astype(np.uint8)
@@ -137,7 +137,7 @@ def _filled(job: Job, wider: Mosaic) -> Ground | lakes.Cells | None:
         is_inner = is_void & ~grid.enlarged(is_coast[halo:-halo, halo:-halo], CELL)
     else:
         is_inner = is_void
-    blocks = filling.any_in(is_needed[_CORE] | is_inner, channel.samples)
+    blocks = grid.any_in(is_needed[_CORE] | is_inner, channel.samples)
     if blocks.any() and not is_known[_CORE].all():
         filling.fill(levels, np.pad(_cells_under(blocks, channel), halo))
     return _ground(job, wider[_CORE], blocks, int(is_inner.sum()))
@@ -158,7 +158,7 @@ def _cells(job: Job, kinds: Array, means: Array) -> lakes.Cells:
 
 
 def _cells_under(blocks: Mask, channel: Raster) -> Mask:
-    return filling.any_in(grid.enlarged(blocks, channel.samples), CELL)
+    return grid.any_in(grid.enlarged(blocks, channel.samples), CELL)
 
 
 def _ground(job: Job, found: Mosaic, blocks: Mask, voids: int) -> Ground | None:

@@ -5,15 +5,13 @@ no syncing, and nothing that is done to the files or to the world in between can
 """
 
 import struct
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from streamer.errors import NotFoundError
 from streamer.files.storage import disk
 from streamer.formats import frames
-from streamer.maps import checkouts, commits
+from streamer.maps import private
 from streamer.maps.map import Map
 from streamer.model.grid import Array
 from streamer.tools.importers.geo.pieces import Job
@@ -24,10 +22,8 @@ _NEW_WORLD = 0  # In place of a job's digest: the import made the world.
 
 class Log:
     def __init__(self, world: Path, is_new_world: bool) -> None:
-        self._location = checkouts.private_file(world, "import.log")
-        data = b""
-        with suppress(NotFoundError):
-            data = commits.read(self._location)
+        self._location = private.file(world, "import.log")
+        data = disk.read_if_there(self._location) or b""
         self._end = len(data) - len(data) % _ENTRY.size
         self._done = {job: rest for job, *rest in _ENTRY.iter_unpack(data[: self._end])}
         self._unsaved = _ENTRY.pack(_NEW_WORLD, 0, 0) * is_new_world
