@@ -28,7 +28,7 @@ class Lattice:
         self._is_endless = isinstance(area, Circle) and math.isinf(area.radius)
         # An endless window wants the same from anywhere. Only its order changes, and sorting a world is not cheap.
         self._step = chunk_size * 2 if self._is_endless and not has_eye else chunk_size / _STEPS_PER_CHUNK
-        self._trail: deque[Spot] = deque(maxlen=_RUN_UP_STEPS + 1)
+        self._trail: deque[Spot] = deque(maxlen=2 * _RUN_UP_STEPS + 1)  # On a diagonal, the axes take turns.
 
     def spot(self, x: float, z: float) -> Spot:
         """Runs on every `move_to`."""
@@ -49,13 +49,16 @@ class Lattice:
         trail = self._trail
         if type(self._area) is not Circle or self._is_endless:
             return None
-        (x, z), (last_x, last_z), (first_x, first_z) = spot, trail[-1] if trail else spot, trail[0] if trail else spot
-        if is_jump or (x - last_x) * (last_x - first_x) + (z - last_z) * (last_z - first_z) < 0:
+        if is_jump or (
+            len(trail) > 1 and (_turns_back(trail[0], trail[-1], spot) or _turns_back(trail[-2], trail[-1], spot))
+        ):
             trail.clear()
         trail.append(spot)
-        heading = [now - then for now, then in zip(spot, trail[0], strict=True)]
-        if (longest := max(map(abs, heading))) < _RUN_UP_STEPS:
+        while len(trail) > 2 and _steps_between(trail[1], spot) >= _RUN_UP_STEPS:
+            trail.popleft()
+        if (longest := _steps_between(trail[0], spot)) < _RUN_UP_STEPS:
             return None
+        heading = spot[0] - trail[0][0], spot[1] - trail[0][1]
         ends = (
             at + int(math.copysign(math.ceil(abs(d) / longest * _STRIDE_STEPS), d))
             for at, d in zip(spot, heading, strict=True)
@@ -81,6 +84,14 @@ class Lattice:
             x, z = (sum(spot[axis::2]) / len(spot) * 2 for axis in (0, 1))
             return Footprint(*(each * self._step for each in (x - 0.5, z - 0.5, x + 0.5, z + 0.5)))
         return footprint.grown(-footprint.radius)
+
+
+def _steps_between(this: Spot, that: Spot) -> int:
+    return max(abs(this[0] - that[0]), abs(this[1] - that[1]))
+
+
+def _turns_back(start: Spot, corner: Spot, end: Spot) -> bool:
+    return (end[0] - corner[0]) * (corner[0] - start[0]) + (end[1] - corner[1]) * (corner[1] - start[1]) < 0
 
 
 def adjoins(this: Spot, that: Spot) -> bool:

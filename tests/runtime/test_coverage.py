@@ -97,6 +97,29 @@ def test_pacing_is_silent_after_the_first_pass(play, town, shape, centre):
     assert pace() == pace() == []
 
 
+@pytest.mark.parametrize("heading", [0, 0.3, math.pi / 4, 2, 4])
+def test_a_walker_on_any_heading_is_planned_for_in_strides_and_can_still_pace(play, town, heading):
+    game = play(town)
+    window, aims = game.world.add_window(Circle(0, 0, 40), channels=["height"]), []
+
+    def walk(distances):
+        events = []
+        for distance in distances:
+            window.move_to(distance * math.cos(heading), distance * math.sin(heading))
+            events += game.settle()
+            aims.append(window._view.aimed_at)
+        game.check_coverage(ITEMS, {window: ["height"]})
+        return events
+
+    walk(range(0, 80, 2))
+    aims.clear()
+    walk(range(80, 240, 2))  # Twenty steps of the lattice or more.
+    assert len(set(aims)) <= 8
+    there_and_back = [*range(240, 224, -2), *range(224, 240, 2)]
+    walk(there_and_back)
+    assert not walk(there_and_back * 2)
+
+
 def test_coming_back_to_cached_ground_reads_nothing(play, town):
     game = play(town)
     window = game.watch(-200, -200, 60)
