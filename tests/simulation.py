@@ -117,6 +117,8 @@ class Simulation(Game):
         assert memory.is_evicting() or memory.held_bytes == items.held.sum()
         is_in_memory = (items.stage >= stages.READING) & (items.stage <= stages.READY)
         assert not items.held[~is_in_memory & (items.shown == 0)].any()
+        assert items.claimed_bytes == items.size @ (items.wants + items.keeps > 0)
+        assert sorted(items.stale_slots.tolist()) == items.stale.nonzero()[0].tolist()
 
     def check_empty(self):
         items = self.planner.items

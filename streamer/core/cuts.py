@@ -40,6 +40,7 @@ class Cuts:
         left = old[items.places_in(old, slots) < 0]
         items.is_in_tree[left] = items.is_spare[left] = items.is_idle[left] = items.is_pinned[left] = False
         items.is_in_tree[slots] = True
+        self._outbox.may_unload(left)
         if forest is None:
             items.first = NO_SLOTS
         else:
@@ -67,9 +68,8 @@ class Cuts:
 
         self._holds = holds = forest.over(is_shown)
         is_pinned = ((is_needed | forest.is_kept) & ~is_refused) | forest.under((is_target | is_open) & ~is_refused)
-        if ((is_pinned := is_pinned & is_shown) < items.is_pinned[slots]).any():
-            self._outbox.may_unload = True
-        items.is_pinned[slots] = is_pinned
+        items.is_pinned[slots] = is_pinned & is_shown
+        self._outbox.may_unload(slots[is_shown > is_pinned])
 
         offered = items.offered[slots]
         is_in_change = is_shown & ((offered > 0) | (offered == REPLACED))
@@ -141,7 +141,7 @@ class Cuts:
         is_late = is_merging & ((items.stage[slots] != READY) | (items.held[slots] < items.size[slots]))
         late = slots[is_late & (items.size[slots] > 0)]
         surplus = int(items.held[slots[forest.under(is_merging) & self._is_shown]].sum()) if len(late) else 0
-        items.first = late if self._memory.claimed_bytes + surplus > self._memory.limit_bytes else NO_SLOTS
+        items.first = late if items.claimed_bytes + surplus > self._memory.limit_bytes else NO_SLOTS
 
     def _send(self, nodes: Array, heads: Array, kinds: Array, left_out: Array, their_heads: Array, credit: int) -> None:
         """A run for each lane and kind of change, nearest first."""

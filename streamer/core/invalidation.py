@@ -99,8 +99,13 @@ def assets(items: Items, files: list[str], files_read: Mapping[Any, set[str]]) -
     return np.array(slots, np.intp)
 
 
+def make_stale(items: Items, slots: Array) -> None:
+    fresh = slots[(items.stale[slots] == 0) & items.are_first(slots)]
+    items.stale[fresh], items.stale_slots = STALE, np.concatenate([items.stale_slots, fresh])
+
+
 def mark(items: Items, slots: Array) -> None:
-    items.stale[slots] = np.maximum(items.stale[slots], STALE)
+    make_stale(items, slots)
     items.is_measured[slots] = items.is_unlisted[slots] = False
     items.attempts[slots] = np.minimum(items.attempts[slots], 1)
     is_near = (items.wants[slots] > 0) | (items.keeps[slots] > 0)
@@ -117,12 +122,13 @@ def notice_claims(items: Items, wanted: Array, was_wanted: Array) -> None:
 
 def to_renew(items: Items, owed: Array) -> Array:
     """The stale items that can start afresh now. `owed` are those that some window is to deliver."""
-    slots = items.stale.nonzero()[0]
+    slots = items.stale_slots
     stage, is_undelivered = items.stage[slots], items.ticket[slots] != items.shown[slots]
     is_coming = (stage == READ) | (stage == DECODING) | ((stage == READY) & is_undelivered)
     is_coming &= (items.stale[slots] == STALE) & (items.places_in(slots, owed) >= 0) & items.is_claimed(slots)
     slots = slots[(stage != READING) & ~is_coming]
     items.stale[slots] = 0
+    items.stale_slots = items.stale_slots[items.stale[items.stale_slots] > 0]
     renewed: Array = slots[items.stage[slots] != ABSENT]
     return renewed
 

@@ -27,7 +27,7 @@ _COLUMNS: Final = {
     np.uint8: "kind stage stale attempts level variant",
     bool: "is_used is_decoded is_measured is_changed is_refused is_unlisted is_in_tree is_idle is_spare is_pinned",
     np.int32: "stream wants keeps users offered row _first_place",
-    np.int64: "size input_size held ticket digest shown shown_digest reported listed_at last_wanted "
+    np.int64: "size input_size held _claimed ticket digest shown shown_digest reported listed_at last_wanted "
     "parent asset shown_parent shown_asset",
 }
 
@@ -57,9 +57,9 @@ class Items:
 
     # Claims and memory.
     wants: Array
-    """How many lanes want it in memory."""
+    """How many claims want it in memory."""
     keeps: Array
-    """How many lanes would have the game keep it."""
+    """How many claims would have the game keep it."""
     last_wanted: Array
     size: Array
     """The bytes that it should take."""
@@ -107,6 +107,7 @@ class Items:
     listed_at: Array
     """When the read began that gave it that home."""
 
+    _claimed: Array
     _first_place: Array
 
     def __init__(self, first_ticket: int) -> None:
@@ -120,6 +121,10 @@ class Items:
         """The highest that any has had."""
         self.first = NO_SLOTS
         """While there are any of these, only they are given memory."""
+        self.claimed_bytes = 0
+        """The size of all that is wanted or kept."""
+        self.stale_slots = NO_SLOTS
+        """All that are `stale`."""
         self._next_ticket = first_ticket
         self._free: list[int] = []
         self._columns = [name for names in _COLUMNS.values() for name in names.split()]
@@ -144,6 +149,13 @@ class Items:
         is_held = (self.shown[slots] > 0) | (self.is_changed[slots] & (self.kind[slots] == PAGE))
         claimed: Mask = (self.wants[slots] > 0) | ((self.keeps[slots] > 0) & is_held)
         return claimed
+
+    def recount(self, slots: Array) -> None:
+        """After their claims or sizes have changed."""
+        slots = slots[self.are_first(slots)]
+        claimed = self.size[slots] * (self.wants[slots] + self.keeps[slots] > 0)
+        self.claimed_bytes += int((claimed - self._claimed[slots]).sum())
+        self._claimed[slots] = claimed
 
     def are_first(self, slots: Array) -> Mask:
         """Which are not repeats of an earlier one."""
@@ -187,7 +199,7 @@ class Items:
     def free(self, slots: Array) -> None:
         for name in self._columns:
             getattr(self, name)[slots] = 0
-        listed = slots.tolist()
+        self.stale_slots, listed = self.stale_slots[self.stale[self.stale_slots] > 0], slots.tolist()
         for slot in listed:
             del self.slots[self.keys[slot]]
             self.keys[slot] = self.contents[slot] = self.homes[slot] = None

@@ -237,4 +237,5 @@ class Loader:
         items = self._items
         for id_ in set(map(tuple, old.ids.tolist())) - set(map(tuple, new.ids.tolist())):
             if (slot := items.slots.get(root.page(id_))) is not None:
-                items.contents[slot], items.stale[slot] = None, invalidation.STALE
+                items.contents[slot] = None
+                invalidation.make_stale(items, np.array([slot]))

@@ -16,7 +16,7 @@ _log = logging.getLogger("streamer")
 class Memory:
     def __init__(self, items: Items, limit_bytes: int, streams: int) -> None:
         self.limit_bytes = limit_bytes
-        self.held_bytes = self.claimed_bytes = 0
+        self.held_bytes = 0
         self.bytes_by_stream = np.zeros(streams, np.int64)
         self.is_starved = False
         """Whether something has had to wait for room in this step."""
@@ -49,7 +49,9 @@ class Memory:
         """What has shrunk gives its room back now. What has grown must be admitted again."""
         items = self._items
         if (is_other := items.size[slots] != sizes).any():
-            items.size[slots], slots = sizes, slots[is_other & (items.shown[slots] == 0)]
+            items.size[slots] = sizes
+            items.recount(slots)
+            slots = slots[is_other & (items.shown[slots] == 0)]
             self.count(slots, np.minimum(items.held[slots], items.size[slots]))
             self.must_ration = True
 
@@ -106,8 +108,7 @@ class Memory:
     def ration(self, lanes: list[Lane | None]) -> Array:
         """Refuse whatever comes last by priority and nearness until the rest fits. Returns what is newly refused."""
         items, self.must_ration = self._items, False
-        claimed_bytes = self.claimed_bytes = int(items.size @ (items.wants + items.keeps > 0))
-        fits, self.has_room = claimed_bytes <= self.limit_bytes, 2 * claimed_bytes <= self.limit_bytes
+        fits, self.has_room = items.claimed_bytes <= self.limit_bytes, 2 * items.claimed_bytes <= self.limit_bytes
         if fits and not self._is_tight:
             return NO_SLOTS
         is_refused = np.zeros_like(items.is_refused)

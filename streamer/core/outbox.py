@@ -46,7 +46,8 @@ class Outbox:
         self.runs: list[Run] = []
         """On their way to the game's process."""
         self.offers: dict[int, Offer] = {}
-        self.may_unload = False
+        self.leaving = NO_SLOTS
+        """What the game holds and should not."""
         self._items, self._selection, self._backlog, self._memory = items, selection, backlog, memory
 
     def send(self, run: Run, offer: Offer) -> None:
@@ -74,13 +75,18 @@ class Outbox:
         if len(rows):
             self._send_loads(slots[rows], backlog.lanes[rows], backlog.boxes[:, rows])
 
+    def may_unload(self, slots: Array) -> None:
+        """These may have lost their last claim, their room or their contents. Only such items are looked at."""
+        if len(slots):
+            self.leaving = np.concatenate([self.leaving, slots])
+
     def offer_unloads(self, credit: int, *, is_in_doubt: bool) -> None:
-        if not self.may_unload:
+        if not len(self.leaving):
             return
         items = self._items
-        is_over = (((items.keeps == 0) | items.is_refused) & ~items.is_pinned) | (items.stage == EMPTY)
-        slots = ((items.shown > 0) & is_over).nonzero()[0]
-        self.may_unload = bool(len(slots))
+        slots = self.leaving[items.shown[self.leaving] > 0]
+        is_over = ((items.keeps[slots] == 0) | items.is_refused[slots]) & ~items.is_pinned[slots]
+        slots = self.leaving = slots[(is_over | (items.stage[slots] == EMPTY)) & items.are_first(slots)]
         slots = slots[(items.users[slots] == 0) & (items.offered[slots] == 0)]
         if is_in_doubt:
             slots = slots[items.is_refused[slots]]

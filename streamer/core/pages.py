@@ -34,6 +34,7 @@ def listed(items: Items, listing: Listing, stream: int, read_at: int) -> Page:
     slots = items.intern(listing.keys)
     is_new = items.size[slots] == 0
     items.size[slots[is_new]] = np.maximum(listing.sizes[is_new], SMALLEST_BYTES)
+    items.recount(slots[is_new])
     items.stream[slots[is_new]], items.is_unlisted[slots] = stream, False
     items.boxes[:, slots] = listing.boxes[:, listing.box_of]
     if listing.nodes is None or listing.assets is None:

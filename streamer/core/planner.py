@@ -101,6 +101,7 @@ class Planner:
         self._select(is_final=False)  # First, so that results which nobody wants any more are not kept.
         for batch, answers in self._answered:
             loader.finish(batch, answers, now)
+            self._outbox.may_unload(batch.slots)
         if self._decoded:
             self.decoding.finish(self._decoded, now)
         self._answered, self._decoded = [], []
@@ -180,7 +181,8 @@ class Planner:
                     self._obey(each)
                 self.selection.review(self.selection.open_lanes(), is_change=True)
                 self._is_listening = self._is_resuming = self._is_changing = self._must_answer = True
-                self._outbox.may_unload = self._swaps.may_swap_nodes = True
+                self._swaps.may_swap_nodes = True
+                self._outbox.may_unload(slots)
 
     def _invalidate(self, notice: Notice) -> None:
         items, selection = self.items, self.selection
@@ -203,21 +205,22 @@ class Planner:
     def _select(self, *, is_final: bool = True) -> None:
         """Bring claims, refusals and the backlog up to date."""
         items, selection, memory = self.items, self.selection, self.memory
-        roots, due = selection.roots, selection.refresh()
+        roots, (due, released) = selection.roots, selection.refresh()
+        self._outbox.may_unload(released)
         is_replanted = roots != selection.roots or any(
             lane.source.stream in roots and lane.role == DELIVER for lane in due
         )
         if is_replanted:
             self._cuts.replant()
         if due or memory.must_ration:
-            self._add_claimants(memory.ration(selection.lanes), due)
-            self._outbox.may_unload = True
+            self._add_claimants(refused := memory.ration(selection.lanes), due)
+            self._outbox.may_unload(refused)
         if selection.roots and (is_final or is_replanted):
             woken, changed = self._cuts.plan()
             self._aimed.update(lane.view for lane in changed)
             invalidation.notice_claims(items, woken, NO_SLOTS)
             self._add_claimants(woken, due)
-        if items.stale.any():
+        if len(items.stale_slots):
             memory.discard(invalidation.to_renew(items, self.backlog.slots[self.backlog.roles() == DELIVER]))
         if due:
             self.backlog.requeue(due)
@@ -270,7 +273,7 @@ class Planner:
         items, slots = self.items, self.backlog.slots
         if self._is_changing:
             is_coming = items.is_changed[slots] & ~items.is_refused[slots] & (self.backlog.roles() != AHEAD)
-            is_leaving = items.is_changed & (items.shown > 0) & (items.keeps == 0) & ~items.is_pinned
+            is_leaving = items.is_changed[leaving := self._outbox.leaving] & (items.keeps[leaving] == 0)
             self._is_changing = bool(is_coming.any() or is_leaving.any() or self._outbox.under_way(messages.CHANGES))
         is_busy = self._is_changing or self._outbox.offers or self.memory.is_evicting() or not self._is_listening
         names, held = ["", *self._streams, ""], self.memory.bytes_by_stream

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -97,30 +98,36 @@ class Selection:
             lane.is_settled = False  # It was ready without whatever that one lists.
         self.review(lanes, is_change=is_change)
 
-    def refresh(self) -> dict[Lane, bool]:
-        """Bring the claims up to date. It is put off until now so that a frame's moves count as one."""
+    def refresh(self) -> tuple[dict[Lane, bool], Array]:
+        """Bring the claims up to date. It is put off until now so that a frame's moves count as one.
+
+        Returns the lanes that have chosen again, and the items that no lane keeps any more.
+        """
         if self._has_eyes or self._items.top_level:
             self._find_roots()
         items, due, self._due = self._items, self._due, {}
+        if not due:
+            return due, NO_SLOTS
         self._clock += 1
-        has_stale = bool(due) and bool(items.stale.any())
-        for lane, is_change in due.items():
-            was_wanted, was_kept = lane.wanted, lane.kept
+        delivering = [lane for lane in due if lane.role == DELIVER]
+        was_wanted, was_kept = _wanted_by(due), _kept_by(delivering)
+        was_changed = _kept_by(lane for lane in delivering if due[lane])
+        for lane in due:
+            before = lane.wanted
             self._choose(lane)
-            # A slot that is repeated counts once.
-            items.wants[lane.wanted] += 1
-            items.wants[was_wanted] -= 1
-            items.last_wanted[was_wanted] = self._clock
-            if lane.role == DELIVER:
-                items.keeps[lane.kept] += 1
-                items.keeps[was_kept] -= 1
-                if is_change:
-                    items.is_changed[was_kept[(items.keeps[was_kept] == 0) & (items.shown[was_kept] > 0)]] = True
-            if has_stale and lane.role != AHEAD:
-                invalidation.notice_claims(items, lane.wanted, was_wanted)
-        if due and self._has_lods:
+            if len(items.stale_slots) and lane.role != AHEAD:
+                invalidation.notice_claims(items, lane.wanted, before)
+        wanted, kept, one = _wanted_by(due), _kept_by(delivering), np.int32(1)
+        for column, gained, lost in ((items.wants, wanted, was_wanted), (items.keeps, kept, was_kept)):
+            np.add.at(column, gained, one)
+            np.subtract.at(column, lost, one)
+        items.last_wanted[was_wanted] = self._clock
+        items.is_changed[was_changed[(items.keeps[was_changed] == 0) & (items.shown[was_changed] > 0)]] = True
+        released = was_kept[items.keeps[was_kept] == 0]
+        items.recount(np.concatenate([wanted, kept, was_wanted[items.wants[was_wanted] == 0], released]))
+        if self._has_lods:
             self.with_lods = ranges.choose_assets(items, self.open_lanes())
-        return due
+        return due, released
 
     def _find_roots(self) -> None:
         """A stream has levels while a lane would show a chunk above level 0, or the game holds one."""
@@ -220,6 +227,14 @@ class Selection:
         found = self._items.intern([source.root.page(tuple(each)) for each in survey.ids[is_near].tolist()])
         views = np.vstack([survey.boxes[:, is_near], seen_from[is_near]])
         return np.concatenate([root, found]), np.concatenate([_EVERY_VIEW, views], axis=1)
+
+
+def _wanted_by(lanes: Iterable[Lane]) -> Array:
+    return np.concatenate([NO_SLOTS, *(lane.wanted for lane in lanes)])
+
+
+def _kept_by(lanes: Iterable[Lane]) -> Array:
+    return np.concatenate([NO_SLOTS, *(lane.kept for lane in lanes)])
 
 
 def _reach_of(lane: Lane) -> tuple[Reach, Reach]:

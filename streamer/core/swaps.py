@@ -46,11 +46,9 @@ class Swaps:
     def _swap_assets(self, slots: Array) -> None:
         """The new revision loads beside the old one, which leaves with its last node."""
         if len(slots):
-            for slot in slots.tolist():
-                self._items.retire(slot)
+            self._outbox.may_unload(np.array([self._items.retire(slot) for slot in slots.tolist()]))
             self._memory.count(slots, self._items.size[slots])
             self._outbox.show(slots, run := Run(0, CHANGES, self._items.ticket[slots].tolist()))
-            self._outbox.may_unload = True
             self._send(run, Offer(CHANGES, slots, NO_SLOTS))
 
     def _swap_nodes(self, credit: int, *, is_in_doubt: bool) -> bool:
