@@ -13,13 +13,16 @@ PAGE = Path(__file__).with_name("reference.md")
 MODULES = "streamer", "streamer.engines.panda3d", "streamer.engines.pygame"
 INTRODUCTION = """# API reference
 
-Every public name, with its docstring. `python docs/make_reference.py` writes this page.
+Every public name, with its docstring. [Concepts](concepts.md) defines the words and units.
+`python docs/make_reference.py` writes this page, so change the docstrings and not the page.
 """
 MADE_FOR_YOU = {
     *("AssetFile", "AsyncChanges", "AsyncWorld", "Changes", "Editor", "Hold", "Map", "Mount", "Node", "Pack"),
     *("View", "Window", "World"),
 }
 """Their constructors are not public."""
+LIKE = {"AsyncChanges": "Changes", "AsyncWorld": "World", "Editor": "Map"}
+"""Each of these lists only the members in which it differs from the other."""
 
 
 @cache
@@ -67,10 +70,18 @@ def members(module: str, kind: ast.ClassDef) -> dict[str, tuple[ast.stmt, str]]:
     return found
 
 
-def signature(name: str, function: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
+def spelled_out(module: str, default: ast.expr | None) -> ast.expr | None:
+    """The value of a constant, in place of a name that users cannot look up."""
+    found = find(module, default.id) if isinstance(default, ast.Name) else None
+    return found[1].value if found and isinstance(found[1], ast.Assign | ast.AnnAssign) else default
+
+
+def signature(module: str, name: str, function: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
     """Without types, which mostly have private names."""
     arguments = ast.parse(f"def f({ast.unparse(function.args)}): pass").body[0].args
     arguments.args = [each for each in arguments.args if each.arg not in ("self", "cls")]
+    arguments.defaults = [spelled_out(module, each) for each in arguments.defaults]
+    arguments.kw_defaults = [spelled_out(module, each) for each in arguments.kw_defaults]
     for each in ast.walk(arguments):
         if isinstance(each, ast.arg):
             each.annotation = None
@@ -89,9 +100,9 @@ def signature(name: str, function: ast.FunctionDef | ast.AsyncFunctionDef) -> st
     return "await " * isinstance(function, ast.AsyncFunctionDef) + call + (arrow + result) * (result != "None")
 
 
-def outline(name: str, node: ast.stmt) -> str:
+def outline(module: str, name: str, node: ast.stmt) -> str:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        return signature(name, node)
+        return signature(module, name, node)
     if not isinstance(node, ast.AnnAssign):
         return name
     is_field = isinstance(node.target, ast.Name) and node.value is not None
@@ -102,18 +113,23 @@ def section(module: str, name: str) -> Iterator[str]:
     home, node, text = find(module, name)
     yield f"### `{name}`"
     if not isinstance(node, ast.ClassDef):
-        yield from (f"`{outline(name, node)}`", text)
+        yield from (f"`{outline(home, name, node)}`", text)
         return
     found = members(home, node)
     notes = ["A context manager."] * ("__enter__" in found)
     if name.endswith("Error"):
         notes.append(f"Derives from {' and '.join(f'`{ast.unparse(each)}`' for each in node.bases)}.")
+    if name in LIKE:
+        other = members(*find(module, LIKE[name])[:2])
+        lacking = " and ".join(f"`{each}`" for each in other if each not in found and not each.startswith("_"))
+        notes.append(f"It has the members of `{LIKE[name]}`{f' except {lacking}' * bool(lacking)}. These are its own:")
+        found = {member: each for member, each in found.items() if each != other.get(member)}
     if "__init__" in found and name not in MADE_FOR_YOU:
-        yield from (f"`{signature(name, found['__init__'][0])}`", text, found["__init__"][1], " ".join(notes))
+        yield from (f"`{signature(home, name, found['__init__'][0])}`", text, found["__init__"][1], " ".join(notes))
     else:
         yield from (text, " ".join(notes))
     yield "\n".join(
-        f"- `{outline(member, inner)}`" + f": {' '.join(inner_text.split())}" * bool(inner_text)
+        f"- `{outline(home, member, inner)}`" + f": {' '.join(inner_text.split())}" * bool(inner_text)
         for member, (inner, inner_text) in found.items()
         if not member.startswith("_")
     )
