@@ -1,4 +1,4 @@
-"""Locks on fields, as refs on the remote. docs/teamwork.md is the specification.
+"""Locks on fields, as refs on the remote. docs/formats.md is the specification.
 
 The one thing that every git server does is to move refs only from the values that the client names, all or none. So
 a lock is a ref created from nothing, and it is released by deleting it from the value that its holder saw.
