@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from streamer.errors import InvalidInputError
 from streamer.model import limits, paths
+from streamer.model.node_table import NodeTable
 
 _MENTION = re.compile("viewdistance|lods", re.IGNORECASE)
 
@@ -29,12 +30,24 @@ _NONE = Ranges()
 
 def ranges_by_row(properties: Sequence[str]) -> dict[int, Ranges]:
     """Of those nodes that have any."""
-    found = {text: ranges for text in filter(_MENTION.search, set(properties)) if (ranges := parsed(text)) != _NONE}
+    found = {text: ranges for text in filter(_MENTION.search, set(properties)) if (ranges := _parsed(text)) != _NONE}
     return {row: found[text] for row, text in enumerate(properties) if text in found} if found else {}
 
 
+def users_by_asset(nodes: NodeTable) -> dict[str, str]:
+    """Every asset that they name, as a `Source` or among their `Lods`, with the name of the first that does."""
+    users: dict[str, str] = {}
+    for asset, name in zip(nodes.assets(), nodes.names, strict=True):
+        if asset is not None:
+            users.setdefault(asset, name)
+    for row, ranges in ranges_by_row(nodes.properties).items():
+        for _, asset in ranges.lods:
+            users.setdefault(asset, nodes.names[row])
+    return users
+
+
 @lru_cache(1024)
-def parsed(properties: str) -> Ranges:
+def _parsed(properties: str) -> Ranges:
     members, view_distance, lods = _members(json.loads(properties or "{}")), 0.0, []
     try:
         view_distance = _distance(members["viewdistance"]) if "viewdistance" in members else 0

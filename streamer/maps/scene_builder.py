@@ -57,12 +57,8 @@ def _split(files: Files, path: str, block_size: float, warnings: list[str]) -> B
     pages = list(scene_pages.split(tree.nodes, block_size))
     pages.sort(key=lambda page: (page.id[0], grid.hilbert_index(page.id[1:3])))
     for page in pages:
-        for asset, name in zip(page.nodes.assets(), page.nodes.names, strict=True):
-            if asset is not None:
-                users.setdefault(asset, name)
-        for row, ranges in node_ranges.ranges_by_row(page.nodes.properties).items():
-            for _, asset in ranges.lods:
-                users.setdefault(asset, page.nodes.names[row])
+        for asset, name in node_ranges.users_by_asset(page.nodes).items():
+            users.setdefault(asset, name)
     entries = [] if tree.errors else _entries(path, pages, ids)
     return BuiltScene(built.SceneInputs(path, block_size, ids, users, [name for name, _ in entries]), entries)
 

@@ -17,7 +17,7 @@ from streamer.files.vfs.mounts import VFS
 from streamer.files.vfs.pack_volume import PackVolume
 from streamer.files.vfs.volume import Entry, Volume, is_archive
 from streamer.files.vfs.web_volumes import WebFolder
-from streamer.formats import built, lfs, pack, scene_tree
+from streamer.formats import built, lfs, node_ranges, pack, scene_tree
 from streamer.maps.levels import halving, stored
 from streamer.maps.mounted_store import MountedStore
 from streamer.model import grid, limits
@@ -164,7 +164,8 @@ class _Verifier:
     def _check_scene(self, channel: Scene) -> None:
         tree = scene_tree.load(channel.path, lambda path: self._files.read(path, limits.SCENE_BYTES))
         self._report.damage |= dict.fromkeys(str(each) for each in tree.errors if not isinstance(each, NotFoundError))
-        missing = [path for path in dict.fromkeys(tree.nodes.sources) if path and not self._has(path)]
+        named = dict.fromkeys([*tree.nodes.sources, *node_ranges.users_by_asset(tree.nodes)])
+        missing = [path for path in named if path and not self._has(path)]
         self._report.warnings += [f'{channel.path}: broken Source: there is no file "{path}"' for path in missing]
 
     def _has(self, path: str) -> bool:

@@ -34,6 +34,20 @@ def test_an_assets_folder_comes_whole_less_hidden_files(command, tmp_path):
     assert "3 nodes" in command("info", "w")
 
 
+def test_far_models_are_imported_and_verified_like_any_other_asset(command, tmp_path):
+    lods = [{"Distance": 100, "Source": "far.gltf"}, {"Distance": 300, "Source": "gone.glb"}]
+    project = {
+        "main.json": scene_of(node("tower", source="near.glb", Lods=lods)),
+        "near.glb": b"near",
+        "far.gltf": {"buffers": [{"uri": "far.bin"}]},
+        "far.bin": b"far",
+    }
+    write_files(tmp_path / "project", project)
+    assert "gone.glb was not found" in command("import", "scene", "project/main.json", "w")
+    assert files_in("w").keys() >= project.keys()
+    assert 'there is no file "gone.glb"' in command("verify", "w")
+
+
 def test_a_failed_import_leaves_the_world_as_it_was(command, tmp_path):
     write_files(tmp_path / "project", PROJECT)
     command("import", "scene", "project/Scenes/main.txt", "w")

@@ -13,7 +13,7 @@ from streamer.files.storage import disk
 from streamer.files.storage.blobs import read_whole
 from streamer.files.vfs.files import Files
 from streamer.files.vfs.mounts import VFS
-from streamer.formats import built, field, glb, journal, manifest, scene_file, scene_tree
+from streamer.formats import built, field, glb, journal, manifest, node_ranges, scene_file, scene_tree
 from streamer.maps import private
 from streamer.model import limits, paths
 from streamer.model.channels import Scene
@@ -51,7 +51,7 @@ def import_scene(
         tree = scene_tree.load(path, read)
         if tree.errors:
             raise tree.errors[0]
-        named = sorted({name for name in tree.nodes.assets() if name})
+        named = sorted(node_ranges.users_by_asset(tree.nodes))
         wanted = _everything(root, world.resolve()) if assets else _with_companions(around, [*tree.files, *named])
         found = {each.path for name in wanted if not _is_reserved(name) and (each := Files(around).find(name))} - {path}
         if root != world.resolve():
