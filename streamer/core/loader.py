@@ -30,6 +30,7 @@ _BATCH_BYTES = 2 * limits.MIB
 _PAGES, _CHUNKS = 64, 128
 _LOCAL_CHUNKS, _LOCAL_FIRST_CHUNKS, _LOCAL_SCENE_PAGES = 1024, 16, 3
 _LOCAL_PATIENCE_S = 0.25
+_LANES_A_BATCH = 64  # Those sizes are for so many. A step's cost grows with the crowd, so the steps must not.
 
 
 class Batch(Struct, eq=False):
@@ -157,21 +158,25 @@ class Loader:
         slots, (stream, kind) = backlog.slots[rows], divmod(turn, _KINDS)
         x0, z0, x1, z1 = backlog.boxes[:, rows[0]].tolist()
         is_underfoot = x0 <= lane.centre[0] <= x1 and z0 <= lane.centre[1] <= z1 and kind == CHUNK
+        waiting = int(np.count_nonzero(np.bincount(backlog.lanes[rows])))
+        crowd = 1 + waiting // _LANES_A_BATCH
         if lane.role == DOWNLOAD:
             count = 1
         elif kind == ASSET:
-            count = link.assets_per_batch
+            count = link.assets_per_batch * (1 if link.is_remote else crowd)
         elif kind == PAGE:  # Each batch of pages means choosing afresh, so a vast window takes them in a few strides.
             is_slow = not link.is_remote and lane.source.prefix is None and type(items.keys[slots[0]]) is PageKey
-            count = max(_LOCAL_SCENE_PAGES if is_slow else _PAGES, len(slots) // 8)
+            count = max((_LOCAL_SCENE_PAGES if is_slow else _PAGES) * crowd, len(slots) // 8)
         elif backlog.ranks[rows[0]] < 0:  # The few that cover all the ground must not wait for any others.
-            count, is_underfoot = min(int((backlog.ranks[rows] < 0).sum()), _CHUNKS), False
+            count, is_underfoot = min(int((backlog.ranks[rows] < 0).sum()), _CHUNKS * crowd), False
         elif link.is_remote or lane.source.is_generated:
-            count = _CHUNKS
-        else:  # A batch's hops between threads cost as much as a hundred chunks, but the player waits for the first.
-            count = _LOCAL_FIRST_CHUNKS if is_underfoot and len(slots) > _CHUNKS else _LOCAL_CHUNKS
+            count = _CHUNKS * crowd
+        elif is_underfoot and len(slots) > _CHUNKS:  # Each player waits for the first.
+            count = min(_LOCAL_FIRST_CHUNKS * waiting, _LOCAL_CHUNKS * crowd)
+        else:  # A batch's hops between threads cost as much as a hundred chunks.
+            count = _LOCAL_CHUNKS * crowd
         slots = self._within_reload_allowance(slots[:count])
-        slots = self._memory.admit(slots[: items.size[slots].cumsum().searchsorted(_BATCH_BYTES) + 1])
+        slots = self._memory.admit(slots[: items.size[slots].cumsum().searchsorted(_BATCH_BYTES * crowd) + 1])
         if not len(slots):
             return None
         items.advance(slots, Happened.READ_STARTED)

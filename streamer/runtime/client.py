@@ -2,159 +2,38 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from streamer.model import footprints
 from streamer.model.areas import Area
 from streamer.model.events import AssetUnloaded, ChunkLoaded, ChunkUnloaded, Event, NodeLoaded, NodeUnloaded
-from streamer.model.footprints import KEEP_MARGIN, Footprint
-from streamer.model.grid import Cell
-from streamer.model.keys import ChunkKey
-from streamer.runtime.lattice import Lattice
+from streamer.model.keys import AssetKey, ChunkKey, NodeKey
+from streamer.runtime.interest import Due, Sight
 
 if TYPE_CHECKING:
     from streamer.runtime.clients import Clients
 
-Place: TypeAlias = tuple[int, int, int, int]
-"""The first and the last chunk that something lies in: cx0, cz0, cx1, cz1."""
-
-_MOST_CELLS = 16_384
-"""A window that is wider follows everything, and sorts it out by distance."""
-_MOST_CELLS_A_THING = 16
-
-
-class Grid:
-    """What lies in each chunk of one size, and who is looking at it."""
-
-    def __init__(self) -> None:
-        self.size = 1.0
-        self.things: dict[Cell, dict[Any, None]] = {}
-        self.wide: dict[Any, Place] = {}
-        self.watchers: defaultdict[Cell | None, set[Client]] = defaultdict(set)
-        """Under None, those that are vast."""
-        self.all: set[Client] = set()
-
-    def clients(self) -> set["Client"]:
-        return self.all
-
-    def add(self, key: Any, place: Place) -> None:
-        if (cells := _cells_of(place)) is None:
-            self.wide[key] = place
-        for cell in cells or ():
-            self.things.setdefault(cell, {})[key] = None
-        for client in self._watching(cells):
-            if key.channel in client.channels:
-                client.due[key] = client.order = None
-
-    def remove(self, key: Any, place: Place) -> None:
-        if (cells := _cells_of(place)) is None:
-            del self.wide[key]
-        for cell in cells or ():
-            del self.things[cell][key]
-            if not self.things[cell]:
-                del self.things[cell]
-        for client in self._watching(cells):
-            if key in client.shown:
-                client.due[key] = client.order = None
-            else:  # It came and went, so a client that is not polled has nothing piling up.
-                client.due.pop(key, None)
-
-    def _watching(self, cells: list[Cell] | None) -> Iterable["Client"]:
-        watchers = self.watchers
-        if cells is None:
-            return self.all
-        if len(cells) == 1 and None not in watchers:
-            return watchers.get(cells[0], ())
-        return set[Client]().union(*(watchers.get(cell, ()) for cell in (*cells, None)))
-
-
-class _Sight:
-    """What a client sees of one grid: the chunks that it has touched, and has not left far behind."""
-
-    def __init__(self, client: "Client", grid: Grid) -> None:
-        self.client, self.grid = client, grid
-        self.cells: set[Cell] = set()
-        self.touched: list[Footprint] = []
-        """For a vast window, which has no cells."""
-        self._shape: Area | None = None
-        self._spot: tuple[int, ...] = ()
-
-    def look(self, shape: Area | None, x: float, z: float) -> None:
-        grid, client = self.grid, self.client
-        if shape is not self._shape and shape is not None:
-            self._lattice, self._spot = Lattice(shape, grid.size), ()
-        self._shape, spot = shape, () if shape is None else self._lattice.spot(x, z)
-        if spot == self._spot and shape is not None:
-            return
-        self._spot, was_vast, cells, self.touched = spot, bool(self.touched), set[Cell](), []
-        if shape is not None:
-            here = self._lattice.footprint(spot)
-            if (here.x1 - here.x0 + 2 * here.radius) * (
-                here.z1 - here.z0 + 2 * here.radius
-            ) > _MOST_CELLS * grid.size**2:
-                self.touched = [here]
-            else:
-                cells = self._cells_from(here)
-        entered, left, self.cells = cells - self.cells, self.cells - cells, cells
-        for cell in (*entered, *[None] * bool(self.touched)):
-            grid.watchers[cell].add(client)
-        for cell in (*left, *[None] * (was_vast and not self.touched)):
-            grid.watchers[cell].discard(client)
-            if not grid.watchers[cell]:
-                del grid.watchers[cell]
-        grid.all.discard(client) if shape is None else grid.all.add(client)
-        changed: Iterable[Cell] = grid.things if was_vast or self.touched else entered | left
-        if changed or was_vast or self.touched:
-            keys = itertools.chain(grid.wide, *filter(None, map(grid.things.get, changed)))
-            client.due.update((key, None) for key in keys if key.channel in client.channels)
-            client.order = None
-
-    def sees(self, place: Place, *, is_shown: bool, is_chunk: bool) -> bool:
-        x0, z0, x1, z1 = place
-        if self.touched:
-            size, here = self.grid.size, self.touched[0]
-            dx, dz = (
-                max(x0 * size - here.x1, here.x0 - (x1 + 1) * size, 0),
-                max(z0 * size - here.z1, here.z0 - (z1 + 1) * size, 0),
-            )
-            return (
-                math.hypot(dx, dz)
-                <= here.radius + KEEP_MARGIN * size * (min(x1 - x0, z1 - z0) * is_chunk + 1) * is_shown
-            )
-        if x0 == x1 and z0 == z1:
-            return (x0, z0) in self.cells
-        return any(x0 <= x <= x1 and z0 <= z <= z1 for x, z in self.cells)
-
-    def _cells_from(self, here: Footprint) -> set[Cell]:
-        size = self.grid.size
-        cx, cz = math.floor(here.x0 / size), math.floor(here.z0 / size)
-        edges = (here.x0 / size - cx, here.z0 / size - cz, here.x1 / size - cx, here.z1 / size - cz, here.radius / size)
-        touched, margin = _pattern(*(round(each, 6) for each in edges))
-        return {(cx + dx, cz + dz) for dx, dz in touched} | self.cells.intersection(
-            [(cx + x, cz + z) for x, z in margin]
-        )
+_UNLOADS = frozenset({ChunkUnloaded, NodeUnloaded, AssetUnloaded})
+_NOTHING: Iterator[Event] = iter(())
 
 
 class Client:
     def __init__(self, world: "Clients", channels: tuple[str, ...]) -> None:
-        self.channels = frozenset(channels)
         self.shown: dict[Any, Any] = {}
-        self.due: dict[Any, None] = {}
-        """The keys that may need an event."""
-        self.order: list[Any] | None = None
-        """The same, last first, unless they have been added to since."""
+        self.due = Due()
+        self._order: list[Any] = []
+        """The same, last first, unless they have grown since."""
         self._world = world
-        self._sights = {grid: _Sight(self, grid) for grid in map(world.grids.__getitem__, channels)}
-        self._at: tuple[Area | None, float, float] = None, 0, 0
-        self._children: defaultdict[Any, dict[Any, None]] = defaultdict(dict)
+        grids = {name: world.grids[name] for name in channels}
+        sights = {grid: Sight(grid, frozenset(channels), self.shown, self.due) for grid in grids.values()}
+        self._sights = list(sights.values())
+        self._sight_of = {name: sights[grid] for name, grid in grids.items()}
+        self._at = 0.0, 0.0
         self._overlapping: dict[ChunkKey, list[ChunkKey]] = {}
-        """For a chunk in `order` that lies over or under others there: all of those, and itself."""
-        self._users: Counter[Any] = Counter()
+        """For a chunk in `_order` that lies over or under others there: all of those, and itself."""
+        self._children: dict[NodeKey, set[NodeKey]] = {}
+        self._users: dict[AssetKey, int] = {}
+        """These two are of the nodes shown."""
         self._rest: list[Event] = []
         """Of the change that is under way, last first."""
 
@@ -162,63 +41,67 @@ class Client:
         self, shape: Area | None, x: float, z: float, max_items: int | None, max_bytes: float | None
     ) -> Iterator[Event]:
         self._world.catch_up()
-        if (shape, x, z) != self._at:
-            self._at = shape, x, z
-            for sight in self._sights.values():
-                sight.look(shape, x, z)
+        for sight in self._sights:
+            sight.look(shape, x, z)
         if not (self.due or self._rest):
-            return iter(())
+            return _NOTHING
+        self._at = x, z
         return self._events(math.inf if max_items is None else max_items, math.inf if max_bytes is None else max_bytes)
 
     def leave(self) -> None:
         self.poll(None, 0, 0, None, None)
 
     def _events(self, items_left: float, bytes_left: float) -> Iterator[Event]:
-        is_first = not self._rest
+        rest, is_first = self._rest, not self._rest
         while True:
-            while self._rest:
-                self._record(event := self._rest.pop())
+            while rest:
+                self._record(event := rest.pop())
+                self.due[event.key] = None  # It came for another's sake, or the world may have moved on meanwhile.
                 yield event
                 items_left -= 1
             if (items_left <= 0 and not is_first) or not (step := self._next()):
                 return
             if bytes_left < math.inf:
-                bytes_left -= sum(self._world.size_of(each) for each in step if not hasattr(each, "replaced"))
+                bytes_left -= sum(self._world.size_of(each) for each in step if type(each) not in _UNLOADS)
                 if bytes_left < 0 and not is_first:
                     return
-            self._rest, is_first = step[::-1], False
+            is_first = False
+            if len(step) == 1 and (event := step[0]).key == self._order[-1]:
+                del self.due[self._order.pop()]
+                self._record(event)
+                yield event
+                items_left -= 1
+            else:
+                rest += reversed(step)
 
-    def _next(self) -> list[Event]:
+    def _next(self) -> Sequence[Event]:
         """The next event or change. Loads and unloads take turns, nearest first, whatever order the world had."""
-        while self.due:
-            if not self.order:
-                self.order = self._sorted()
-                if top_level := self._world.top_level:
-                    differing = {key for key in self.due if (key in self.shown) != (key in self._world.events)}
-                    self._overlapping = _overlapping(differing, top_level)
-            key = self.order[-1]
-            if key in self.due and (step := self._swap(self._overlapping.get(key, [])) or self._step(key)):
-                return step
-            self.due.pop(key, None)
-            self.order.pop()
-        return []
+        due = self.due
+        while due:
+            if due.has_grown or not self._order:
+                self._line_up()
+            if (key := self._order[-1]) in due:
+                if step := (self._overlapping and self._swap(key)) or self._step(key):
+                    return step
+                del due[key]
+            self._order.pop()
+        return ()
 
-    def _sorted(self) -> list[Any]:
-        (_, x, z), places, grids, ranked = self._at, self._world.places, self._world.grids, ([], [])  # type: ignore[var-annotated]
+    def _line_up(self) -> None:
+        places, shown, at = self._world.places, self.shown, self._at
+        ranked: tuple[list[Any], list[Any]] = [], []
         for key in self.due:
-            distance = math.inf
-            if (place := places.get(key)) is not None:
-                size = grids[key.channel].size
-                distance = math.hypot((place[0] + 0.5) * size - x, (place[1] + 0.5) * size - z)
-            ranked[key in self.shown].append((distance, type(key).__name__, key))
-        loads, unloads = ([key for _, _, key in sorted(each)] for each in ranked)
-        return [key for pair in itertools.zip_longest(loads, unloads) for key in pair if key is not None][::-1]
+            distance = math.inf if (place := places.get(key)) is None else math.dist(place.point, at)
+            ranked[key in shown].append((distance, getattr(key, "channel", ""), key))
+        pairs = itertools.zip_longest(*map(sorted, ranked))
+        self._order, self.due.has_grown = [each[2] for pair in pairs for each in pair if each][::-1], False
+        if top_level := self._world.top_level:
+            differing = {key for key in self.due if (key in shown) != (key in self._world.events)}
+            self._overlapping = _overlapping(differing, top_level)
 
-    def _swap(self, keys: list[ChunkKey]) -> list[Event]:
-        """A split or a merge, if some of these go and others come."""
-        if not keys:
-            return []
-        events = self._world.events
+    def _swap(self, chunk: ChunkKey) -> list[Event]:
+        """A split or a merge, if some of the chunks on its ground go and others come."""
+        events, keys = self._world.events, self._overlapping.get(chunk, ())
         going = [key for key in keys if key in self.shown and key not in events]
         coming = [events[key] for key in keys if key in events and key not in self.shown and self._sees(key)]
         return [*(_unloaded(self.shown[key], replaced=True) for key in going), *coming] if going and coming else []
@@ -226,12 +109,10 @@ class Client:
     def _step(self, key: Any) -> list[Event]:
         """The next thing to do about a key, or nothing if it is in step."""
         mine, theirs = self.shown.get(key), self._world.events.get(key)
-        if theirs is None or not (self._users[key] or self._sees(key)):
-            if mine is None:
-                return []
-            for child in sorted(self._children.get(key, ())):  # The world has unloaded them, or moved them on.
-                return self._step(child) or self._change(child)
-            return [] if self._users[key] else [_unloaded(mine)]
+        if theirs is None or not (self._sees(key) or key in self._children):
+            if key in self._children:  # The world has unloaded them, or moved them on.
+                return self._step(child := min(self._children[key])) or self._change(child)
+            return [] if mine is None or key in self._users else [_unloaded(mine)]
         if mine is not None and not _is_same(mine, theirs):
             return self._change(key)
         if mine is not None:  # An ancestor may stand where the client does not look, and changes with its descendants.
@@ -282,30 +163,37 @@ class Client:
 
     def _sees(self, key: Any) -> bool:
         place = self._world.places.get(key)
-        return place is not None and self._sights[self._world.grids[key.channel]].sees(
-            place, is_shown=key in self.shown, is_chunk=type(key) is ChunkKey
-        )
+        return place is not None and self._sight_of[key.channel].sees(key, place)
 
     def _record(self, event: Any) -> None:
-        key, step = event.key, -1 if hasattr(event, "replaced") else 1
-        if step > 0:
-            self.shown[key] = event
+        kind = type(event)
+        if kind in _UNLOADS:
+            del self.shown[event.key]
+            if kind is NodeUnloaded:
+                self._release(event.key, event.node.parent, event.asset_key)
         else:
-            del self.shown[key]
-        if type(event) is NodeLoaded or type(event) is NodeUnloaded:
-            if (parent := event.node.parent) is not None and step > 0:
-                self._children[parent][key] = None
-            elif parent is not None:
-                del self._children[parent][key]
-                if not self._children[parent]:
-                    del self._children[parent]
-            for used in filter(None, (parent, event.asset_key)):
-                self._users[used] += step
-                if not self._users[used]:
-                    del self._users[used]
-                    self.due[used] = None
-        if step > 0 and type(event) is not ChunkLoaded and not self._sees(key):
-            self.due[key] = None  # If the node that it came for does not, it must go again.
+            self.shown[event.key] = event
+            if kind is NodeLoaded:
+                self._use(event.key, event.node.parent, event.asset_key)
+
+    def _use(self, key: NodeKey, parent: NodeKey | None, asset: AssetKey | None) -> None:
+        if parent is not None:
+            self._children.setdefault(parent, set()).add(key)
+        if asset is not None:
+            self._users[asset] = self._users.get(asset, 0) + 1
+            self.due.pop(asset, None)
+
+    def _release(self, key: NodeKey, parent: NodeKey | None, asset: AssetKey | None) -> None:
+        if parent is not None:
+            self._children[parent].remove(key)
+            if not self._children[parent]:
+                del self._children[parent]
+                self.due[parent] = None
+        if asset is not None:
+            if users := self._users.pop(asset) - 1:
+                self._users[asset] = users
+            else:
+                self.due[asset] = None  # It waits for the end of `_order`, in case another node comes that needs it.
 
 
 def _overlapping(keys: set[Any], top_level: int) -> dict[ChunkKey, list[ChunkKey]]:
@@ -317,30 +205,6 @@ def _overlapping(keys: set[Any], top_level: int) -> dict[ChunkKey, list[ChunkKey
                 groups[key].append(key)
                 break
     return groups
-
-
-def _cells_of(place: Place) -> list[Cell] | None:
-    x0, z0, x1, z1 = place
-    if x0 == x1 and z0 == z1:
-        return [(x0, z0)]
-    if (x1 - x0 + 1) * (z1 - z0 + 1) > _MOST_CELLS_A_THING:
-        return None
-    return list(itertools.product(range(x0, x1 + 1), range(z0, z1 + 1)))
-
-
-@lru_cache(256)
-def _pattern(x0: float, z0: float, x1: float, z1: float, radius: float) -> tuple[list[Cell], list[Cell]]:
-    """The chunks that a footprint near the origin touches, and those in its margin. Lengths are in chunks."""
-    reach = math.ceil(radius + KEEP_MARGIN) + 1
-    x, z = np.mgrid[-reach : math.ceil(x1) + reach, -reach : math.ceil(z1) + reach].reshape(2, -1)
-    (outside,) = footprints.distances(
-        footprints.stacked([Footprint(x0, z0, x1, z1, radius)]), np.array([x, z, x + 1, z + 1])
-    )
-    touched, margin = (
-        list(zip(x[each].tolist(), z[each].tolist(), strict=True))
-        for each in (outside <= 0, (outside > 0) & (outside <= KEEP_MARGIN))
-    )
-    return touched, margin
 
 
 def _is_same(mine: Any, theirs: Any) -> bool:

@@ -1,21 +1,19 @@
 """For tracked windows: what the world has delivered, by place, and which clients must hear when that changes."""
 
 import math
-from collections import defaultdict
-from typing import Any, TypeAlias
+from typing import Any
 
 from streamer.formats.manifest import Manifest
 from streamer.model.events import AssetLoaded, ChunkLoaded, LoadFailed, NodeLoaded
 from streamer.model.keys import AssetKey, ChunkKey
-from streamer.runtime.client import Client, Grid, Place
+from streamer.runtime.client import Client
 from streamer.runtime.contents import Contents
 from streamer.runtime.delivered import Delivered
 from streamer.runtime.delivery import Delivery
+from streamer.runtime.interest import Grid, Place
 
 _LOADS = frozenset({ChunkLoaded, NodeLoaded, AssetLoaded})
 _NODE_BYTES, _SMALLEST_BYTES = 1024, 512
-
-_Loaded: TypeAlias = tuple[Any, Place]
 
 
 class Clients:
@@ -26,12 +24,9 @@ class Clients:
         """By key. They follow the world's events a whole change at a time."""
         self.places: dict[Any, Place] = {}
         self.top_level = 0
-        grids: defaultdict[float, Grid] = defaultdict(Grid)
-        self._sizes = {name: described.block_size * each.chunk_blocks for name, each in described.channels.items()}
-        self.grids = {name: grids[size] for name, size in self._sizes.items()}
-        """Channels with one size of chunk share one."""
-        for name, size in self._sizes.items():
-            self.grids[name].size = size
+        sizes = {name: described.block_size * each.chunk_blocks for name, each in described.channels.items()}
+        grids = {size: Grid(size, [name for name in sizes if sizes[name] == size]) for size in sizes.values()}
+        self.grids = {name: grids[size] for name, size in sizes.items()}
         self._delivery, self._delivered, self._contents = delivery, delivered, contents
         delivery.on_journal = self.catch_up
 
@@ -50,8 +45,7 @@ class Clients:
             if type(event) in _LOADS:
                 events[key] = event
                 if type(key) is not AssetKey:
-                    place = places[key] = self._place_of(event)
-                    self.grids[key.channel].add(key, place)
+                    places[key] = self._place(key, event)
             elif type(event) is not LoadFailed and events.pop(key, None) is not None and type(key) is not AssetKey:
                 self.grids[key.channel].remove(key, places.pop(key))
         journal.clear()
@@ -68,17 +62,16 @@ class Clients:
         self._delivery.journal = None
         self.events.clear()
         for grid in self.grids.values():
-            for client in grid.clients():
-                client.shown.clear()
+            for sight in grid.sights:
+                sight.shown.clear()
 
-    def _place_of(self, event: Any) -> Place:
-        if type(key := event.key) is ChunkKey:
-            if level := key.level:
-                self.top_level = max(self.top_level, level)
-            return key.cx << level, key.cz << level, (key.cx + 1 << level) - 1, (key.cz + 1 << level) - 1
-        size, node = self._sizes[key.channel], event.node
-        if node.bounds is None:
-            cx, cz = math.floor(node.position[0] / size), math.floor(node.position[2] / size)
-            return cx, cz, cx, cz
-        x0, _, z0, x1, _, z1 = node.bounds
-        return math.floor(x0 / size), math.floor(z0 / size), math.floor(x1 / size), math.floor(z1 / size)
+    def _place(self, key: Any, event: Any) -> Place:
+        grid = self.grids[key.channel]
+        if type(key) is ChunkKey:
+            cx, cz, level = key.cx, key.cz, key.level
+            if level > self.top_level:
+                self.top_level = level
+            return grid.add(key, cx << level, cz << level, (cx + 1 << level) - 1, (cz + 1 << level) - 1)
+        size, node = grid.size, event.node
+        x0, _, z0, x1, _, z1 = node.bounds or node.position * 2
+        return grid.add(key, math.floor(x0 / size), math.floor(z0 / size), math.floor(x1 / size), math.floor(z1 / size))
