@@ -146,6 +146,11 @@ def _large_save(pack: Path, scratch: Path) -> Iterator[Row]:
                 world.changes.flush()
 
             change[name].append(race({"": dig}, 21)[""])
+    first, empty = ready["large"].pop(0), statistics.median(ready["empty"])
+    beside = f"an empty save: {duration(empty)}"
+    yield Row(
+        "Open to ready, straight after a million changes in one flood", duration(first), beside, first / empty, 1.5
+    )
     for measure, times in (("Open to ready", ready), ("One change, delivered and flushed,", change)):
         large, empty = map(statistics.median, times.values())
         beside = f"an empty save: {duration(empty)}"

@@ -15,7 +15,7 @@ from streamer.core.messages import Opened, Start, Stopped, ToCore, ToGame
 _PATIENCE_PULSES = 5
 _STARTING_PULSES = 30
 _TICKETS_PER_CORE = 2**44
-_CLOSE_WAIT_S = 0.7
+_CLOSE_WAIT_S = 0.75
 
 _log = logging.getLogger("streamer")
 

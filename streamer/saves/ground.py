@@ -1,6 +1,7 @@
 """What the player has changed in one chunk. It never holds anything of the world's, so it still fits after a patch."""
 
 import math
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from typing import Self, TypeAlias
@@ -19,12 +20,22 @@ from streamer.model.grid import Array, Cell, Mask
 _FAR = 2**41
 
 
+class _Zstd(threading.local):
+    """To make a context costs more than to use it on one chunk's changes."""
+
+    def __init__(self) -> None:
+        self.compress, self.decompress = zstandard.ZstdCompressor(1).compress, zstandard.ZstdDecompressor().decompress
+
+
+_zstd = _Zstd()
+
+
 class _Changes:
     def __init__(self, channel: Stored, cell: Cell, block_size: float) -> None:
         self.cell = cell
         self.deleted: Mask = np.zeros((channel.chunk_blocks,) * 2, bool)
         """The blocks in which the world's own is gone."""
-        self.lost: Mask = np.zeros_like(self.deleted)
+        self.lost: Mask = self.deleted.copy()
         """The blocks whose contents are not known, until they are written whole."""
         self._block_size = block_size
 
@@ -72,12 +83,12 @@ class RasterChanges(_Changes):
         return not (self.written.any() or self.deleted.any() or self.lost.any())
 
     def encode(self) -> bytes:
-        masks = np.packbits(np.concatenate([self.deleted.ravel(), self.unknown().ravel(), self.written.ravel()]))
-        return zstandard.compress(masks.tobytes() + self.values[self.written].tobytes(), 1)
+        masks = np.packbits(np.concatenate([self.deleted, self.unknown(), self.written], axis=None))
+        return _zstd.compress(masks.tobytes() + self.values[self.written].tobytes())
 
     def decoded(self, data: bytes) -> Self:
         blocks, bits = self.deleted.size, 2 * self.deleted.size + self.written.size
-        plain = zstandard.decompress(data)
+        plain = _zstd.decompress(data)
         masks = np.unpackbits(np.frombuffer(plain, np.uint8, -(-bits // 8)), count=bits).view(bool)
         self.deleted, self.lost = masks[: 2 * blocks].reshape(2, *self.deleted.shape)
         self.written = masks[2 * blocks :].reshape(self.written.shape)
@@ -133,11 +144,11 @@ class RecordChanges(_Changes):
 
     def encode(self) -> bytes:
         parts = self.deleted.tobytes(), self.lost.tobytes(), list(self.blocks.items())
-        return zstandard.compress(saves.encode(parts), 1)
+        return _zstd.compress(saves.encode(parts))
 
     def decoded(self, data: bytes) -> Self:
         kind = tuple[bytes, bytes, list[tuple[Cell, BlockChanges]]]
-        deleted, lost, blocks = msgspec.msgpack.decode(zstandard.decompress(data), type=kind)
+        deleted, lost, blocks = msgspec.msgpack.decode(_zstd.decompress(data), type=kind)
         self.deleted, self.lost = (
             np.frombuffer(each, bool).reshape(self.lost.shape).copy() for each in (deleted, lost)
         )

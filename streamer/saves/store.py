@@ -29,8 +29,9 @@ Inbox: TypeAlias = deque[tuple[int, list[Edit]]]
 _Key: TypeAlias = tuple[str, int, int]
 
 # A fold costs about the same for one edit of a chunk as for a hundred, so it waits for a lull, or for enough of them.
-_TICK_S, _LULL_S, _OLDEST_S, _MOST_CHUNKS, _MOST_EDITS = 0.05, 0.5, 3.0, 8192, 20_000
+_TICK_S, _LULL_S, _OLDEST_S, _MOST_CHUNKS, _MOST_EDITS = 0.02, 0.5, 3.0, 8192, 6000
 _REMEMBERED_EDITS = 8
+_LAST_FOLD_S = 0.65
 
 _log = logging.getLogger("streamer")
 
@@ -114,7 +115,7 @@ class SaveStore:
     def keep_folding(self, location: Path, cleanup: ExitStack) -> None:
         thread = threading.Thread(target=self._run, args=(location,), name="streamer fold", daemon=True)
         thread.start()
-        cleanup.callback(thread.join, 0.5)
+        cleanup.callback(thread.join, _LAST_FOLD_S)
         cleanup.callback(self._closing.set)
 
     def _drain(self) -> None:

@@ -24,7 +24,8 @@ _GATHER_S, _RETRY_S = 0.1, 1.0
 _LAG_S = 0.5
 """A change that is older than this and not yet on disk makes the next one wait."""
 _ROW_BYTES = 16 * limits.MIB
-_UNFOLDED_BYTES, _OVERHEAD_BYTES = 48 * limits.MIB, 600
+_UNFOLDED_BYTES, _OVERHEAD_BYTES = 48 * limits.MIB, 3000
+"""With more in the log, changes wait for the core to fold it. So little is left for `close`, or the next `open`."""
 _FOLD_WAIT_S = 0.02
 _CHECKED_BYTES = 2 * limits.MIB
 
@@ -38,7 +39,7 @@ class Save:
         self._location, self._on_failure = location, on_failure
         self._unwritten: deque[tuple[int, bytes, float]] = deque()
         self._unfolded: deque[tuple[int, int]] = deque()
-        """The last number in each row of the log, and about the memory that the core needs for it."""
+        """The last number in each row of the log, and its weight: its bytes, and an overhead for each change."""
         self._unfolded_bytes = 0
         self._error: StreamerError | None = None
         self._writing = threading.RLock()
