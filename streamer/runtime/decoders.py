@@ -65,6 +65,9 @@ class Decoders:
         self._slow: set[str] = set()
         self._is_closed = False
 
+    def open(self) -> None:
+        threads.start(partial(self._workers.prepare, [*self.generators.values(), *self.for_chunks.values()]))
+
     def add(self, jobs: list[Decode]) -> None:
         with self._lock:
             for job in jobs:

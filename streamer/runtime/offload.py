@@ -6,7 +6,7 @@ import os
 import pickle
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -17,6 +17,8 @@ from streamer import processes
 from streamer.errors import InvalidInputError, StreamerError
 from streamer.model.chunks import Chunk, Companions
 from streamer.runtime.asset_file import AssetFile
+
+_MARK = "_is_offloaded"
 
 _workers: ContextVar["Workers | None"] = ContextVar("workers", default=None)
 _log = logging.getLogger("streamer")
@@ -37,6 +39,7 @@ def offload(work: Callable[..., Any], *, finish: Callable[[Any], Any] | None = N
         result = work(*arguments, **keywords) if workers is None else workers.call(work, arguments, keywords)
         return result if finish is None else finish(result)
 
+    vars(offloaded)[_MARK] = True
     return offloaded
 
 
@@ -56,6 +59,12 @@ class Workers:
         self._busy: set[_Worker] = set()
         self._can_start = True
         self._is_closed = False
+
+    def prepare(self, functions: Iterable[object]) -> None:
+        """If any is offloaded, start a process now. The first chunks then wait for one start, not for two in turn."""
+        if any(getattr(each, _MARK, None) is True for each in functions) and (worker := self._take()) is not None:
+            worker.known[0] = None  # If it has died by its first call, that does not show that none can start.
+            self._give_back(worker)
 
     @contextmanager
     def at_hand(self) -> Iterator[None]:

@@ -86,6 +86,7 @@ class Session:
 
     def open(self) -> None:
         self._link.open()
+        self._decoders.open()
 
     def finish_opening(self) -> None:
         """Once `opened` is done. It may wait for the disk."""

@@ -14,7 +14,7 @@ streamer.freeze_support()
 import psutil
 decoders = {"height": streamer.offload(lambda chunk: os.getpid())}
 with streamer.open(sys.argv[1], worker="process", chunk_decoders=decoders) as world:
-    print("cores:", len(psutil.Process().children()))
+    print("cores:", sum("streamer.core.child" in each.cmdline() for each in psutil.Process().children()))
     world.add_window(streamer.Circle(16, 16, 1), channels=["height"])
     print("offloaded:", [event.value != os.getpid() for event in world.poll_until_settled(30)])
 """

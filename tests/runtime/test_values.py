@@ -167,6 +167,15 @@ def test_generators_and_chunk_decoders_can_be_offloaded_and_closing_ends_one_tha
     assert not children()
 
 
+def test_a_process_for_offloaded_ground_starts_at_open_and_may_be_lost_unused(play, town_pack):
+    game = play(town_pack, worker="thread", chunk_decoders={"height": offload(lambda chunk: os.getpid())})
+    wait_until(children)
+    (unused,) = children()
+    unused.kill()
+    game.watch(16, 16, 1, channels=["height"])
+    assert [event.value not in (os.getpid(), unused.pid) for event in game.settle()] == [True]
+
+
 def test_an_offloaded_function_is_still_a_function():
     assert offload(abs, finish=str)(-3) == "3"
     with pytest.raises(streamer.InvalidInputError):
