@@ -66,22 +66,23 @@ def _at(share: float) -> tuple[float, float]:
 
 
 def _flight(url: str, cache: Path) -> Iterator[Row]:
-    seconds, grounded, memory = LENGTH_M / SPEED, [], []
-    alone = game.USUAL.play(lambda *_: None, 10)
+    """The machine's speed drifts, so each tenth of the way is followed by some seconds with no streaming."""
+    seconds, grounded, memory, alone = LENGTH_M / SPEED, [], [], []
     with streamer.open(url, cache=cache, memory_limit_bytes=MEMORY_BYTES) as world:
         view = world.add_window(streamer.Circle(*_at(0), RADIUS_M), detail=DETAIL_M)
         assert not any(isinstance(event, streamer.LoadFailed) for event in world.poll_until_settled())
-        frames, started = [], time.perf_counter()
+        frames = []
 
         def step(*_: float) -> None:
             view.move_to(*(place := _at(min((time.perf_counter() - started) / seconds, 1))), HEIGHT_M)
             assert not any(isinstance(event, streamer.LoadFailed) for event in world.poll())
             grounded.append(world.sample("height", *place, max_level=0) > 0)
 
-        for _ in range(10):
+        for leg in range(10):
+            started = time.perf_counter() - leg * seconds / 10
             frames += game.USUAL.play(step, seconds / 10)
             memory.append(_memory_bytes())
-    alone += game.USUAL.play(lambda *_: None, 10)
+            alone += game.USUAL.play(lambda *_: None, 10)
     ours, beside = statistics.median(frames), statistics.median(alone)
     yield Row("Crossing it, median frame", duration(ours), f"no streaming: {duration(beside)}", ours / beside, 1.1)
     ours, beside = (100 * sum(each > game.FRAME_S for each in times) / len(times) for times in (frames, alone))

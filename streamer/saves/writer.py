@@ -62,7 +62,7 @@ class Save:
         return number
 
     def keep_pace(self) -> None:
-        """Call after `append`. It waits only if changes outrun the disk."""
+        """Call after `append`. It waits only if changes outrun the disk, or the fold."""
         if not self._wanted.is_set():
             self._wanted.set()
         while self._error is None and self._age_s() > _LAG_S:

@@ -1,5 +1,7 @@
 """Tracked windows: each one's own stream keeps the contract, whatever the others do."""
 
+import itertools
+import json
 import random
 
 import numpy as np
@@ -111,3 +113,14 @@ def test_windows_at_finds_those_whose_area_holds_the_point(play, town_pack):
         assert game.world.windows_at(x, z) == [
             w for w in windows if np.hypot(w.area.x - x, w.area.z - z) <= w.area.radius
         ]
+
+
+def test_a_crowd_that_joins_at_once_is_read_in_a_few_batches(play, tmp_path):
+    with streamer.create(tmp_path / "world", [streamer.Raster("height", "u1", chunk_blocks=1)]) as editor:
+        editor.write_samples("height", 0, 0, np.ones((256, 256), "u1"))
+    with play(tmp_path / "world", worker="thread", trace=tmp_path / "trace.json") as game:
+        for x, z in itertools.product(range(8, 256, 16), repeat=2):
+            game.world.add_window(streamer.Circle(x, z, 6), track=True)
+        assert len(list(game.world.poll_until_settled())) == 64 * 64
+    spans = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert 0 < sum("Chunk" in span["name"] for span in spans) <= 20
