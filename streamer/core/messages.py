@@ -143,6 +143,8 @@ class Decoded(Struct):
     seconds: float = 0
     companions: dict[str, int] = {}
     """By channel: the digest of the chunk that its decoder read there, 0 if there was none, or `UNREAD`."""
+    busy_s: float = 0
+    """Of `seconds`, those that its thread spent on a processor."""
 
 
 # In both directions.

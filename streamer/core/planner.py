@@ -111,7 +111,7 @@ class Planner:
         cancelled, cancelled_decodes = loader.cancel_unwanted(), self.decoding.cancel_unwanted()
         started, decodes, memory.is_starved = [], [], False
         while len(self.backlog.slots):
-            decodes += self.decoding.start() if loader.admit_grown() else []
+            decodes += self.decoding.start(now) if loader.admit_grown() else []
             started += loader.start_reads(now)
             if not memory.must_ration:
                 break
@@ -130,7 +130,7 @@ class Planner:
         update.summary = self._summarise(*counts)
         is_news = update != Update(self._seen, summary=self._summary) or self._must_answer
         self._summary, self._is_synced, self._must_answer = update.summary, False, False
-        times = filter(None, [self._failures.next_time(), loader.next_time(now)])
+        times = filter(None, [self._failures.next_time(), loader.next_time(now), self.decoding.next_time(now)])
         return Step(update if is_news else None, started, cancelled, min(times, default=None))
 
     def _obey(self, command: Any) -> None:

@@ -118,11 +118,12 @@ class Decoders:
     def _work(self) -> None:
         job = None
         while (job := self._next(job)) is not None:
-            begun = time.monotonic()
+            begun, was_busy_s = time.monotonic(), time.thread_time()
             outcome = self._decode(job.ticket, companions := dict[str, int]())
             if isinstance(outcome, int) and outcome > job.allowed_bytes:
                 self.hand_back(partial(lambda stream, other: other.stream == stream, job.stream))
-            self._post(Decoded(job.ticket, outcome, time.monotonic() - begun, companions))
+            seconds, busy_s = time.monotonic() - begun, time.thread_time() - was_busy_s
+            self._post(Decoded(job.ticket, outcome, seconds, companions, busy_s))
 
     def _next(self, finished: Decode | None) -> Decode | None:
         """Streams take turns."""

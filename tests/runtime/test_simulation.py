@@ -11,6 +11,7 @@ import streamer
 from streamer import NodeKey
 from streamer.core import outbox, pages
 from streamer.errors import DiskError
+from streamer.runtime import decoders
 from streamer.sources.requests import Notice
 from tests import worlds
 from tests.game import Meddler, children
@@ -245,3 +246,27 @@ def test_the_table_does_not_grow_with_the_length_of_a_flight(tmp_path, monkeypat
             assert streamer.ChunkKey("h", field * 16 + 8, 8) in game.shown
             slots.append(len(game.planner.items.slots))
     assert max(slots[20:]) < 1.15 * max(slots[:20]) < 20 * 256
+
+
+def test_what_is_read_ahead_is_decoded_a_slice_at_a_time_and_the_rest_at_once(town_pack, monkeypatch):
+    """Each decoder takes a millisecond of a made-up processor, and a step comes every 0.25 s or so."""
+    decoded = []
+    game = Simulation(town_pack, random.Random(0), monkeypatch, chunk_decoders={"height": decoded.append})
+    decoders.time.thread_time = lambda: len(decoded) / 1000
+
+    def decodes_by_step():
+        counts = [len(decoded)]
+        for _ in range(80):
+            game.work(), game.poll()
+            counts.append(len(decoded))
+        return np.diff(counts)
+
+    window = game.watch(-200, 0, 100, channels=["height"], read_ahead_s=1000)
+    assert decodes_by_step().max() > 20
+    for x in (-191, -183, -175):  # Only the last of these shows a heading.
+        window.move_to(x, 0)
+        while not window.ready:
+            game.work(), game.poll()
+    ahead = decodes_by_step()
+    assert ahead.max() == 1 and ahead.sum() > 30
+    game.close()
