@@ -52,9 +52,9 @@ class Statuses:
         counts[:, _NOTHING], self._counts = 0, counts
         if len(before) != len(counts):
             before = np.concatenate([before, np.zeros((len(counts) - len(before), width), np.intp)])
-        is_other = (counts != before).any(axis=1) | (counts[:, _FAILED] > 0)
-        self.is_settled = not counts[:, :_REFUSED].any()
-        due = due | {lane.view for number in is_other.nonzero()[0].tolist() if (lane := lanes[number])}
+        others = np.concatenate([np.flatnonzero(counts != before) // width, backlog.lanes[self._reasons == _FAILED]])
+        self.is_settled = not (self._reasons < _REFUSED).any()
+        due = due | {lane.view for number in set(others.tolist()) if (lane := lanes[number])}
         if due:
             self._by_lane = backlog.lanes.argsort(kind="stable")
             self._starts = backlog.lanes[self._by_lane].searchsorted(np.arange(len(lanes) + 1))
