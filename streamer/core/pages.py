@@ -114,7 +114,7 @@ def _house_nodes(items: Items, slots: Array, nodes: NodeTable, assets: Array, re
     items.row[own], items.listed_at[own] = rows, read_at
     for slot in own.tolist():
         items.homes[slot] = nodes
-    for slot in own[(items.digest[own] != digests) & ((items.digest[own] != 0) | (items.shown[own] > 0))].tolist():
+    for slot in own[(items.digest[own] != digests) & ((items.digest[own] != 0) | (items.ticket[own] > 0))].tolist():
         before, items.contents[slot] = items.contents[slot], None
         if before is not None and packed_node(items, slot) != before and items.stage[slot] == READY:
             items.ticket[slot] = items.new_ticket()

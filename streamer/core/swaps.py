@@ -52,12 +52,15 @@ class Swaps:
             self._send(run, Offer(CHANGES, slots, NO_SLOTS))
 
     def _swap_nodes(self, credit: int, *, is_in_doubt: bool) -> bool:
-        """Returns whether any is outdated."""
+        """Returns whether any is behind. One that is leaving counts, since a window may come back for it."""
         items = self._items
         shown = ((items.kind == NODE) & (items.shown > 0)).nonzero()[0]
-        assets = items.asset[shown]
-        has_other_asset = ((items.shown[assets] > 0) | (assets == 0)) & (items.shown_asset[shown] != assets)
-        outdated = shown[(items.keeps[shown] > 0) & ((items.ticket[shown] != items.shown[shown]) | has_other_asset)]
+        assets, held = items.asset[shown], items.shown_asset[shown]
+        has_changed, has_other_asset = items.ticket[shown] != items.shown[shown], held != assets
+        is_behind = has_changed | (has_other_asset & (items.reported[assets] == 0))
+        is_retired = (held > 0) & (items.ticket[held] == 0) & (items.keeps[held] == 0)
+        has_other_asset &= (items.shown[assets] > 0) | (assets == 0) | (is_retired & (items.wants[assets] == 0))
+        outdated = shown[(items.keeps[shown] > 0) & (has_changed | has_other_asset)]
         children: defaultdict[int, list[int]] = defaultdict(list)
         for slot in shown[items.shown_parent[shown] > 0].tolist() if len(outdated) else ():
             children[items.shown_parent.item(slot)].append(slot)
@@ -89,7 +92,7 @@ class Swaps:
             run.joined, run.replaced = frozenset(joined), frozenset(replaced)
             offer.slots, offer.left, offer.disused = (np.array(each, np.intp) for each in (members, left, disused))
             self._send(run, offer)
-        return bool(len(outdated))
+        return bool(len(outdated) or is_behind.any())
 
     def _returning(self, family: list[int], *, is_in_doubt: bool) -> list[int] | None:
         """Those of a node and its descendants that load again, parents first. None if the change must wait."""

@@ -170,7 +170,8 @@ def folder(town_folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("seed", "limit_bytes"), [*enumerate([10**9, 600_000, 60_000, 300_000] * 3), (148, 300_000), (203, 10**9)]
+    ("seed", "limit_bytes"),
+    [*enumerate([10**9, 600_000, 60_000, 300_000] * 3), (148, 300_000), (203, 10**9), (1097, 600_000)],
 )
 def test_the_core_converges_after_any_chaos(folder, tmp_path, seed, limit_bytes, monkeypatch):
     rng, values, changes = random.Random(seed), Values(), seed % 3 * 0.1
@@ -270,3 +271,27 @@ def test_what_is_read_ahead_is_decoded_a_slice_at_a_time_and_the_rest_at_once(to
     ahead = decodes_by_step()
     assert ahead.max() == 1 and ahead.sum() > 30
     game.close()
+
+
+@pytest.mark.parametrize("x", [16, 50], ids=["onto it", "beside it"])
+def test_a_node_that_a_window_comes_back_for_does_not_keep_an_old_asset(tmp_path, monkeypatch, x):
+    """The window leaves between the new revision and the node's change, and returns once that revision has gone."""
+    worlds.write_files(tmp_path, {"s": worlds.scene_of(worlds.node("hut", 16, 16, "hut.m"))})
+    for polls in range(1, 6):
+        worlds.write_files(tmp_path, {"hut.m": b"old"})
+        with Simulation(tmp_path, random.Random(0), monkeypatch, scene="s") as game:
+            window = game.watch(16, 16, 1, read_ahead_s=0)
+            game.settle()
+            worlds.write_files(tmp_path, {"hut.m": b"new"})
+            game.notice(Notice(files=["hut.m"]))
+            while not game.poll(0):
+                game.work()
+            window.move_to(5000, 16)
+            for _ in range(polls):
+                game.poll(0), game.work()
+            window.move_to(16, 16)
+            game.poll(0)
+            window.move_to(x, 16)
+            game.settle()
+            assets = [event.asset for event in game.shown.values() if isinstance(event, streamer.NodeLoaded)]
+            assert assets == [b"new"] or (x > 32 and not assets)
