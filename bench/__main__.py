@@ -1,13 +1,14 @@
 """`python -m bench [NAME...]` prints a Markdown table. With no names, or `--write`, it also writes it into docs/."""
 
 import compileall
-import importlib
+import multiprocessing
 import platform
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from bench import report
+from bench import measuring, report
 
 NAMES = [
     "flights",
@@ -42,9 +43,9 @@ parts: dict[str, list] = {}
 # Removed only at the end: for a while after many files are deleted, ext4 can be ten times as slow to create one.
 with tempfile.TemporaryDirectory() as scratch:
     for name in names or NAMES:
-        for row in importlib.import_module(f"bench.{name}").run(Path(tempfile.mkdtemp(dir=scratch))):
-            print(row, flush=True)
-            parts.setdefault(name, []).append(row)
+        # In a process of its own, or what earlier parts left in memory would hide a part's growth.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            parts[name] = fresh.submit(measuring.rows_of, name, Path(tempfile.mkdtemp(dir=scratch))).result()
         if not names or "--write" in sys.argv:
             report.write(name, parts[name])
             if name in ("flights", "reads") and {"flights", "reads"} <= parts.keys():

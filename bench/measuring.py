@@ -1,5 +1,6 @@
 """Timing, rows of results, and the terrain that the benchmarks share."""
 
+import importlib
 import random
 import statistics
 import subprocess
@@ -86,3 +87,12 @@ def peak_bytes_of(arguments: Sequence[object]) -> int:
     )
     peak = int(subprocess.check_output([sys.executable, "-c", script, sys.executable, *map(str, arguments)]))
     return peak * (1 if sys.platform == "darwin" else 1024)
+
+
+def rows_of(part: str, scratch: Path) -> list[Row]:
+    """Run one part, and print each row as it comes."""
+    rows = []
+    for row in importlib.import_module(f"bench.{part}").run(scratch):
+        print(row, flush=True)
+        rows.append(row)
+    return rows
